@@ -1,0 +1,1 @@
+"""One file per analysis: its request, its tables and the function between them."""

@@ -1,0 +1,1 @@
+"""Data, tables, errors and the shape of an analysis."""

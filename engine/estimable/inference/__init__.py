@@ -1,0 +1,1 @@
+"""Estimates and tests that any fitted model can answer."""

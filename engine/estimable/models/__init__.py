@@ -1,0 +1,1 @@
+"""Fitted models, all behind the one `Fit` interface."""

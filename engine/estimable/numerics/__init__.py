@@ -1,0 +1,1 @@
+"""Linear algebra and distributions: arrays in, arrays out."""
