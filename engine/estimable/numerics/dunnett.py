@@ -21,7 +21,7 @@ _Function = Callable[[Floats], Floats]
 _BINS = 128  # per unit of a normal variable
 _REPLICATES = 8
 _STANDARD_ERROR = 2e-5  # sampling stops here, or when it has used the budget
-_BUDGET = 2**27  # points times comparisons
+_BUDGET = 2**29  # points times comparisons
 
 
 def dunnett_tail(t: Floats, correlation: Floats, df: Floats, two_sided: bool) -> Floats:
@@ -113,8 +113,8 @@ def _product_tail(loadings: Floats, two_sided: bool, w: Floats) -> Floats:
     w = w[:, None]
     # A trapezoid rule in τ. As λ nears 1 the integrand jumps at z = ±w, so nodes gather there.
     largest, steepness = np.abs(w).max(), 1 + 0.4 * math.log(2 * len(loadings))
-    step = min(0.1 / steepness, 0.6 / (largest + 6))
-    width = min(0.55 * spreads.min() / steepness / step, 8)
+    step = min(0.15 / steepness**2, 0.6 / (largest + 6))
+    width = min(0.55 * spreads.min() / (2 - spreads.min()) / steepness / step, 8)
     last = math.ceil(math.asinh(math.hypot(largest, 7.5) / width) / step)
     tau = step * np.arange(0 if two_sided else -last, last + 1)
     cosh = np.cosh(tau)
@@ -139,8 +139,8 @@ def _sampled_tail(correlation: Floats, two_sided: bool) -> _Function:
     from scipy.interpolate import make_interp_spline  # slow to import, and seldom needed
 
     m, sides = len(correlation), 1 + two_sided
-    handover = -ndtri(0.003 / (m * sides))
-    near = np.r_[0, 2, 4, 8, 16 : handover * _BINS : 16] / _BINS
+    handover = -ndtri(0.008 / (m * sides))
+    near = np.r_[0, 1, 2, 4, 8, 12, 16, 24, 32 : handover * _BINS : 16] / _BINS
     far = near[-1] + np.cumsum(0.15 * 1.5 ** np.arange(12))
     w = near if two_sided else np.r_[-near[:0:-1], near]
     root = _square_root(correlation)

@@ -36,7 +36,7 @@ class StudentizedMaximum:
         grid = np.linspace(-3, 2, 256)
         log_tail = self._log_normal_tail(grid)
         self._log_median = float(grid[np.argmax(log_tail < log_tail[0] - math.log(2))])
-        self._at_zero = min(1.0, math.exp(self._quintics[0, 0]))
+        self._at_zero = round(math.exp(self._quintics[0, 0]), 11)  # so that certainty is exactly 1
 
     def tail(self, t: Floats, df: Floats | float) -> Floats:
         """P(M / S > t) for t ≥ 0; NaN where t or df is NaN or df is not positive."""
@@ -80,7 +80,8 @@ class StudentizedMaximum:
         if len(log_t) * len(offsets) <= _BLOCK // 8:
             terms = self._log_normal_tail(centre[:, None] + offsets)
             terms += _log_density_factors(centre - log_t, df) @ basis
-            return np.minimum(np.exp(terms, out=terms).sum(axis=1), 1)
+            p: Floats = np.exp(terms, out=terms).sum(axis=1)
+            return np.minimum(p, 1)
 
         # Centres moved to a lattice share their nodes, and sorted ones do so within a block.
         lattice = np.rint(centre / step)
@@ -148,7 +149,7 @@ def _panel_transforms() -> tuple[Floats, Floats]:
     within = (chebyshev.chebpts2(6) + 1) / 2
     points = 2 * (within[:, None] + np.arange(_CELLS)) / _CELLS - 1
     to_powers = np.linalg.inv(np.vander(within, increasing=True))
-    to_series = np.linalg.inv(chebyshev.chebvander(_PANEL_NODES, degree))
+    to_series = np.linalg.inv(chebyshev.chebvander(_PANEL_NODES, degree)).astype(float)
     return to_series, np.tensordot(to_powers, chebyshev.chebvander(points, degree), axes=1)
 
 
