@@ -1,0 +1,90 @@
+"""HTTP bodies, JSON or multipart, as the fields of a request and an optional file."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from starlette.datastructures import FormData, UploadFile
+from starlette.requests import Request
+from starlette.types import Message
+
+from estimable.core.errors import Refusal
+
+
+@dataclass(frozen=True)
+class Body:
+    json: bytes
+    file: bytes | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.json) + len(self.file or b"")
+
+    def fields(self) -> dict[str, Any]:
+        try:
+            fields = orjson.loads(self.json)
+        except orjson.JSONDecodeError as error:
+            raise Refusal(
+                "invalid_request",
+                f"The request is not valid JSON: {error}. Write null for NaN, and send a file as "
+                "the multipart part `data` (curl -F data=@file.csv).",
+            ) from None
+        if not isinstance(fields, dict):
+            raise Refusal("invalid_request", "The request must be a JSON object of fields.")
+        return fields
+
+
+async def receive_body(request: Request, most_bytes: int) -> Body:
+    request = limited(request, most_bytes)
+    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+        return Body(await request.body())
+    async with request.form(max_part_size=most_bytes) as form:
+        return await _from_form(form)
+
+
+def limited(request: Request, most_bytes: int) -> Request:
+    """The same request, refused as soon as its body is known to be too long."""
+    received = 0
+
+    def check(size: int) -> None:
+        if size > most_bytes:
+            raise Refusal("too_large", f"The body has more than {most_bytes:,} bytes. Send less.")
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    check(int(request.headers.get("content-length", 0)))
+    return Request(request.scope, receive)
+
+
+async def _from_form(form: FormData) -> Body:
+    parts: dict[str, list[bytes]] = {}
+    for name, part in form.multi_items():
+        content = await part.read() if isinstance(part, UploadFile) else part.encode()
+        parts.setdefault(name, []).append(content)
+    files = parts.pop("data", [])
+    if len(files) > 1 or (
+        files and not isinstance(form["data"], UploadFile) and b"\n" not in files[0]
+    ):
+        detail = "The part `data` must be one file. With curl, write -F data=@file.csv."
+        raise Refusal("invalid_request", detail, "/data")
+    file = files[0] if files else None
+    if "request" not in parts:
+        values = {name: [_form_value(part) for part in found] for name, found in parts.items()}
+        return Body(orjson.dumps({n: v if len(v) > 1 else v[0] for n, v in values.items()}), file)
+    if sum(map(len, parts.values())) > 1:
+        raise Refusal("invalid_request", "Send either one part `request` or form fields, not both.")
+    return Body(parts["request"][0], file)
+
+
+def _form_value(part: bytes) -> Any:
+    """Objects and lists come as JSON text. A column may be named [Na], so other text stays text."""
+    if part.lstrip().startswith((b"{", b"[")):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(part)
+    return part.decode(errors="replace")

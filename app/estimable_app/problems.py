@@ -1,0 +1,80 @@
+"""Errors as RFC 9457 problem documents."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from estimable.core.errors import Code, Refusal, quote
+from estimable.core.request import field_errors
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUS: dict[Code, int] = {
+    "unauthorized": 401,
+    "not_found": 404,
+    "conflict": 409,
+    "too_large": 413,
+    "overloaded": 429,
+}
+
+
+class FieldError(BaseModel):
+    pointer: str
+    detail: str
+
+
+class Problem(BaseModel):
+    """Why a request was refused. `code` is stable; `detail` names the cause and the fix."""
+
+    title: str
+    status: int
+    code: Code
+    detail: str
+    errors: list[FieldError]
+
+
+class InvalidFields(Refusal):
+    def __init__(self, error: ValidationError, body: Any) -> None:
+        self.fields = field_errors(error, body)
+        faults = (f"{pointer}: {detail}" if pointer else detail for pointer, detail in self.fields)
+        super().__init__("invalid_request", " ".join(faults))
+
+
+def problem_of(refusal: Refusal, status: int | None = None) -> Problem:
+    fields: Sequence[tuple[str, str]] = []
+    if isinstance(refusal, InvalidFields):
+        fields = refusal.fields
+    elif refusal.pointer:
+        fields = [(refusal.pointer, refusal.detail)]
+    status = status or _STATUS.get(refusal.code, 422)
+    return Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=refusal.code,
+        detail=refusal.detail,
+        errors=[FieldError(pointer=pointer, detail=detail) for pointer, detail in fields],
+    )
+
+
+def problem_response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+async def on_refusal(request: Request, refusal: Exception) -> Response:
+    assert isinstance(refusal, Refusal)
+    return problem_response(problem_of(refusal))
+
+
+async def on_http_error(request: Request, error: Exception) -> Response:
+    """What the framework itself refuses: unknown paths, wrong methods, broken multipart bodies."""
+    assert isinstance(error, HTTPException)
+    if error.status_code == HTTPStatus.BAD_REQUEST:
+        return problem_response(problem_of(Refusal("invalid_request", error.detail)))
+    code: Code = "not_found" if error.status_code == HTTPStatus.NOT_FOUND else "invalid_request"
+    detail = f"There is no route {request.method} {quote(request.url.path)}. /docs lists them all."
+    return problem_response(problem_of(Refusal(code, detail), error.status_code), error.headers)

@@ -1,0 +1,81 @@
+"""The forms in which a result can be sent, and the choice between them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.responses import Response
+
+from estimable.core.analysis import Analysis
+from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.request import Request
+from estimable.core.table import Table
+from estimable_app.renderings.columnar import as_arrow, as_csv, as_parquet
+from estimable_app.renderings.document import as_json
+from estimable_app.renderings.text import as_text
+from estimable_app.submissions import Answer
+
+NOTES_HEADER = "Estimable-Notes"
+
+
+@dataclass(frozen=True)
+class Format:
+    """Renders either a whole answer or one of its tables."""
+
+    media_type: str
+    whole: Callable[[Answer], bytes] | None = None
+    one_table: Callable[[Table], bytes | memoryview] | None = None
+
+
+FORMATS = {
+    "json": Format("application/json", whole=as_json),
+    "text": Format("text/plain", whole=as_text),
+    "csv": Format("text/csv", one_table=as_csv),
+    "arrow": Format("application/vnd.apache.arrow.stream", one_table=as_arrow),
+    "parquet": Format("application/vnd.apache.parquet", one_table=as_parquet),
+}
+_BY_MEDIA_TYPE = {form.media_type: form for form in FORMATS.values()} | {"*/*": FORMATS["json"]}
+
+
+@dataclass(frozen=True)
+class Rendering:
+    analysis: Analysis[Any]
+    format: Format
+    table: str | None
+
+    @classmethod
+    def choose(cls, analysis: Analysis[Any], query: Mapping[str, str], accept: str) -> "Rendering":
+        name, table = query.get("format"), query.get("table")
+        if name is not None and name not in FORMATS:
+            detail = f"There is no format {quote(name)}. {suggestion(name, FORMATS)}"
+            raise Refusal("invalid_request", detail)
+        if table is not None:
+            analysis.check_table(table)
+        return cls(analysis, _accepted(accept) if name is None else FORMATS[name], table)
+
+    def focus(self, request: Request) -> Request:
+        """`?table=` asks for its table, even one that comes on request only."""
+        if self.table is None:
+            return request
+        return request.model_copy(update={"tables": [self.table]})
+
+    def respond(self, answer: Answer) -> Response:
+        if self.format.whole:
+            return Response(self.format.whole(answer), media_type=self.format.media_type)
+        assert self.format.one_table
+        types, wanted = self.analysis.table_types, answer.provenance.request["tables"]
+        name = self.table or next(iter(wanted or types))
+        table = answer.result.tables[name] or types[name].concatenate([])
+        codes = ", ".join(dict.fromkeys(note.code for note in answer.result.notes))
+        content = self.format.one_table(table)
+        return Response(content, headers={NOTES_HEADER: codes}, media_type=self.format.media_type)
+
+
+def _accepted(accept: str) -> Format:
+    """The known type of highest quality, and of those the first. Failing any, JSON."""
+    best, best_quality = FORMATS["json"], "0"
+    for entry in accept.lower().replace(" ", "").split(","):
+        quality = entry.partition(";q=")[2] or "1"  # qualities sort correctly as text
+        if (form := _BY_MEDIA_TYPE.get(entry.partition(";")[0])) and quality > best_quality:
+            best, best_quality = form, quality
+    return best

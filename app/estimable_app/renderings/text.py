@@ -1,0 +1,52 @@
+"""A result as aligned tables for a terminal."""
+
+from math import isfinite
+from typing import Any
+
+from estimable.core.table import Table
+from estimable_app.submissions import Answer
+
+
+def as_text(answer: Answer) -> bytes:
+    result = answer.result
+    # People can read a joined label; `levels` is for programs, unless they ask for it.
+    hidden = () if "levels" in (answer.provenance.request["tables"] or ()) else ("levels",)
+    parts = [
+        f"{name}\n{_aligned(table)}"
+        for name, table in result.tables.items()
+        if table and name not in hidden
+    ]
+    if result.notes:
+        lines = (
+            f"{f'[{note.split}] ' if note.split else ''}{note.code}: {note.message}"
+            for note in result.notes
+        )
+        parts.append("\n".join(["notes", *map(_printable, lines)]))
+    return ("\n\n".join(parts) + "\n").encode()
+
+
+def format_cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        if not isfinite(value):
+            return ""
+        return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value + 0.0:.6g}"
+    return "" if value is None else _printable(str(value))
+
+
+def _aligned(table: Table) -> str:
+    columns = []
+    for name, kind in table.kinds.items():
+        if any(cells := [format_cell(value) for value in table.column(name)]):
+            width = max(len(name), *map(len, cells))
+            pad = str.ljust if kind.cell is str else str.rjust
+            columns.append([pad(cell, width) for cell in (name, "-" * width, *cells)])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _printable(text: str) -> str:
+    """A level's name must not move the cursor or recolour the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

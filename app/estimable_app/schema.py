@@ -1,0 +1,117 @@
+"""The OpenAPI description of the analyses, derived from the catalog."""
+
+from inspect import cleandoc
+from types import GenericAlias
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.json_schema import models_json_schema
+
+from estimable.catalog import CATALOG
+from estimable.core.analysis import Analysis
+from estimable.core.context import Note
+from estimable.core.glossary import GLOSSARY
+from estimable.core.table import Table
+from estimable_app import problems
+from estimable_app.analyses import path_of
+from estimable_app.renderings import FORMATS, NOTES_HEADER
+from estimable_app.submissions import Provenance, body_type, fields_type
+
+Json = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{model}"
+_CLOSED = ConfigDict(extra="forbid")
+
+
+def row_type(table: type[Table]) -> type[BaseModel]:
+    columns: Json = {
+        name: (kind.cell | None, Field(description=GLOSSARY[name]))
+        for name, kind in table.kinds.items()
+    }
+    return create_model(
+        f"{table.__name__}Row", __doc__=table.__doc__, __config__=_CLOSED, **columns
+    )
+
+
+def result_type(
+    analysis: Analysis[Any], rows: dict[type[Table], type[BaseModel]]
+) -> type[BaseModel]:
+    on_request, name = analysis.tables_type.on_request, analysis.tables_type.__name__
+    tables: Json = {
+        key: (
+            GenericAlias(list, rows[table]),
+            Field(description="On request." if key in on_request else None),
+        )
+        for key, table in analysis.table_types.items()
+    }
+    fields: Json = {
+        "analysis": Literal[analysis.name],
+        "tables": create_model(name, __config__=_CLOSED, **tables),
+        "notes": list[Note],
+        "plots": dict[str, Json],
+        "provenance": Provenance,
+    }
+    return create_model(name.removesuffix("Tables") + "Result", **fields)
+
+
+def add_analyses(document: Json) -> Json:
+    models: list[type[BaseModel]] = [problems.Problem]
+    tables = {table for analysis in CATALOG.values() for table in analysis.table_types.values()}
+    rows, paths = {table: row_type(table) for table in tables}, {}
+    for analysis in CATALOG.values():
+        request, result = analysis.request_type, result_type(analysis, rows)
+        bodies = [body_type(analysis), fields_type(analysis)] if analysis.takes_data else [request]
+        models += [*bodies, result]
+        paths[path_of(analysis)] = {"post": _operation(analysis, bodies, result)}
+    _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
+    document["paths"] = paths | document["paths"]
+    document.setdefault("components", {}).setdefault("schemas", {}).update(found["$defs"])
+    return document
+
+
+def _operation(analysis: Analysis[Any], bodies: list[Any], result: type[BaseModel]) -> Json:
+    summary, _, description = cleandoc(analysis.function.__doc__ or "").partition("\n\n")
+    content: Json = {"application/json": {"schema": _ref(bodies[0]), "example": analysis.example}}
+    if analysis.takes_data:
+        parts = {"data": {"type": "string", "format": "binary"}, "request": _ref(bodies[1])}
+        content["multipart/form-data"] = {
+            "schema": {"type": "object", "properties": parts, "required": ["data", "request"]},
+            "encoding": {"request": {"contentType": "application/json"}},
+        }
+    renderings = {form.media_type: {"schema": {"type": "string"}} for form in FORMATS.values()}
+    return {
+        "operationId": analysis.name.replace("-", "_"),
+        "tags": ["analyses"],
+        "summary": summary,
+        "description": description,
+        "parameters": [
+            _query("format", list(FORMATS), "The rendering. It overrides `Accept`."),
+            _query("table", list(analysis.table_types), "The one table wanted."),
+        ],
+        "requestBody": {"required": True, "content": content},
+        "responses": {
+            "200": {
+                "description": "The result.",
+                "headers": {
+                    NOTES_HEADER: {
+                        "description": "The note codes, in a rendering of one table.",
+                        "schema": {"type": "string"},
+                    }
+                },
+                "content": renderings | {"application/json": {"schema": _ref(result)}},
+            },
+            "4XX": {
+                "description": "The request is refused.",
+                "content": {problems.MEDIA_TYPE: {"schema": _ref(problems.Problem)}},
+            },
+        },
+    }
+
+
+def _query(name: str, choices: list[str], description: str) -> Json:
+    schema = {"type": "string", "enum": choices}
+    return {"name": name, "in": "query", "description": description, "schema": schema}
+
+
+def _ref(model: type[BaseModel]) -> Json:
+    return {"$ref": _REFERENCE.format(model=model.__name__)}

@@ -1,0 +1,16 @@
+"""Small made-up data sets for the examples in the API reference."""
+
+from typing import Any
+
+TRIAL: dict[str, Any] = {
+    "columns": {
+        "variety": ["Alba"] * 6 + ["Brio"] * 6 + ["Cora"] * 6,
+        "soil": (["clay"] * 3 + ["sand"] * 3) * 3,
+        "nitrogen": [62, 88, 115, 71, 94, 120, 58, 97, 109, 66, 83, 126, 75, 91, 118, 60, 102, 112],
+        "yield": [
+            *(41.3, 43.9, 45.2, 38.4, 39.1, 42.6),
+            *(44.8, 48.7, 47.9, 40.2, 42.9, 45.3),
+            *(42.1, 42.4, 46.0, 41.5, 45.8, 44.7),
+        ],
+    }
+}

@@ -1,0 +1,151 @@
+"""Columns as they arrive. What their cells mean is settled per request, by `Dataset`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.errors import Refusal, quote, unknown_column
+from estimable.core.factor import MISSING, Factor, level_name
+
+FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
+"""What stands for a missing value in a file's numeric column."""
+
+_NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?)"
+_MEASUREMENT = re.compile(rf"\s*(?:([<>≤≥])=?\s*)?({_NUMBER})\s*", re.IGNORECASE)
+_SIDES = {None: 0, "<": -1, "≤": -1, ">": 1, "≥": 1}
+_EXACT_INTEGERS = 2**53
+
+
+@dataclass(frozen=True, eq=False)
+class NumberColumn:
+    """Numbers only; NaN is missing."""
+
+    values: Floats
+
+    def take(self, rows: Ints) -> "NumberColumn":
+        return NumberColumn(self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The distinct texts of a column, read as numbers once however often the rows are split."""
+
+    texts: Sequence[str]
+
+    @cached_property
+    def measurements(self) -> tuple[Floats, Ints]:
+        """Each text's number (else NaN), and its side: -1 for `<0.05`, 1 for `>200`, else 0."""
+        matches = [_MEASUREMENT.fullmatch(text) for text in self.texts]
+        return (
+            np.array([float(match[2]) if match else np.nan for match in matches]),
+            np.array([_SIDES[match[1]] if match else 0 for match in matches], dtype=np.int8),
+        )
+
+    def among(self, texts: Iterable[str]) -> Bools:
+        wanted = set(texts)
+        return np.array([text in wanted for text in self.texts], dtype=bool)
+
+
+@dataclass(frozen=True, eq=False)
+class TextColumn:
+    """Any column with text in it, as codes into its distinct texts; -1 is an empty cell."""
+
+    codes: Ints
+    vocabulary: Vocabulary
+    categorical: bool = False
+    """The source declares it a factor, with levels in the order of the vocabulary."""
+    from_file: bool = False
+    """`FILE_MARKS` apply."""
+
+    def take(self, rows: Ints) -> "TextColumn":
+        return TextColumn(self.codes[rows], self.vocabulary, self.categorical, self.from_file)
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many rows hold each text."""
+        shifted = np.add(self.codes, 1, dtype=np.intp)
+        return np.bincount(shifted, minlength=len(self.vocabulary.texts) + 1)[1:]
+
+
+Column = NumberColumn | TextColumn
+
+
+class Columns(Mapping[str, Column]):
+    """Columns that are loaded on first use, so only those can cost time or fail."""
+
+    def __init__(self, names: Iterable[str], load: Callable[[str], Column]) -> None:
+        self._loaded: dict[str, Column | None] = {}
+        self._repeated: set[str] = set()
+        self._load = load
+        for name in names:
+            if name in self._loaded:
+                self._repeated.add(name)
+            self._loaded[name] = None
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._loaded:
+            raise unknown_column(name, self._loaded)
+        if name in self._repeated:
+            raise Refusal(
+                "invalid_data", f"More than one column is named {quote(name)}. Rename all but one."
+            )
+        column = self._loaded[name] = self._loaded[name] or self._load(name)
+        return column
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._loaded
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaded)
+
+    def __len__(self) -> int:
+        return len(self._loaded)
+
+
+def column_of(name: str, cells: Sequence[Any], from_file: bool = False) -> Column:
+    """A column from JSON values: numbers, text, booleans and None."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds <= {float} or (kinds <= {int, float} and not _holds_long_ids(cells)):
+        return NumberColumn(np.array(cells, dtype=np.float64))
+    if not kinds <= {str, int, float, bool}:
+        row = next(i for i, c in enumerate(cells) if not isinstance(c, str | int | float | None))
+        raise Refusal(
+            "invalid_data",
+            f"Column {quote(name)}, row {row + 1} holds {quote(str(cells[row]))}. "
+            "A cell must be a number, text, a boolean or null.",
+        )
+    if kinds != {str}:
+        cells = [None if cell is None or cell != cell else level_name(cell) for cell in cells]
+    texts = [text for text in dict.fromkeys(cells) if text]
+    code = {None: MISSING, "": MISSING} | {text: i for i, text in enumerate(texts)}
+    codes = np.fromiter(map(code.__getitem__, cells), dtype=np.int32, count=len(cells))
+    return TextColumn(codes, Vocabulary(texts), from_file=from_file)
+
+
+def _holds_long_ids(cells: Sequence[Any]) -> bool:
+    """Barcodes of 17 digits or more would merge as floats, so they stay text."""
+    return max(map(abs, filter(None, cells)), default=0) > _EXACT_INTEGERS
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    """One column under the other."""
+    numeric = [column.values for column in columns if isinstance(column, NumberColumn)]
+    if len(numeric) == len(columns):
+        return NumberColumn(np.concatenate(numeric))
+    code: dict[str, int] = {}
+    parts, from_file = [], False
+    for column in columns:
+        if isinstance(column, NumberColumn):
+            factor = Factor.of_numbers(column.values)
+        else:
+            factor = Factor(column.codes, tuple(column.vocabulary.texts))
+            from_file |= column.from_file
+        parts.append(
+            factor.recode([code.setdefault(t, len(code)) for t in factor.levels], ()).codes
+        )
+    return TextColumn(np.concatenate(parts), Vocabulary(list(code)), from_file=from_file)

@@ -1,0 +1,62 @@
+"""What an analysis tells its caller besides its tables, and what it may ask of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from estimable.core.errors import Refusal, listing
+from estimable.core.factor import Factor
+
+if TYPE_CHECKING:
+    from estimable.core.dataset import Dataset
+    from estimable.core.source import Source
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something about the data or the method that the reader of a result should know."""
+
+    code: str
+    message: str
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    """The services of whoever runs the engine."""
+
+    load: "Callable[[Source], Dataset]" = lambda source: source.inline()
+    progress: Callable[[float], None] = lambda fraction: None
+
+
+@dataclass
+class Context:
+    wanted: frozenset[str] = frozenset()
+    host: Host = field(default_factory=Host)
+    split: str | None = None
+    notes: list[Note] = field(default_factory=list)
+    levels: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The value of each factor in each joined label that the result holds."""
+
+    def wants(self, *tables: str) -> bool:
+        return not self.wanted.isdisjoint(tables)
+
+    def note(self, code: str, message: str) -> None:
+        if (note := Note(code, message, self.split)) not in self.notes:
+            self.notes.append(note)
+
+    def label_cells(self, factors: Mapping[str, Factor]) -> list[str]:
+        """Name distinct cells by their levels, and record how to decode the names."""
+        values = {name: factor.names() for name, factor in factors.items()}
+        labels = [":".join(cell) for cell in zip(*values.values(), strict=True)]
+        if len(factors) > 1:
+            if len(set(labels)) < len(labels):
+                raise Refusal(
+                    "invalid_data",
+                    f"Two cells of {listing(list(factors))} get the same label when their levels "
+                    "are joined with ':'. Rename the levels that hold a colon.",
+                )
+            for i, label in enumerate(labels):
+                for name, column in values.items():
+                    self.levels[label, name] = column[i]
+        return labels

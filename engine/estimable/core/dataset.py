@@ -1,0 +1,206 @@
+"""A table of data, and the rules by which its cells become numbers or levels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.columns import FILE_MARKS, Column, Columns, NumberColumn, TextColumn, Vocabulary
+from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order
+from estimable.core.limits import LARGEST_MAGNITUDE
+
+Censored = Literal["drop", "limit", "half_limit", "zero"]
+
+_SHARE_OF_LIMIT = {"limit": 1.0, "half_limit": 0.5, "zero": 0.0}
+
+
+class Measured(NamedTuple):
+    """A column read as numbers, with the rows that are missing or censored, if any are."""
+
+    values: Floats
+    missing: Bools | None
+    censored: Bools | None
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    columns: Mapping[str, Column]
+    n_rows: int
+    is_summary: bool = False
+    """A row is a cell: its levels, and the columns `n`, `mean` and `sd`."""
+    missing: Sequence[Level] = ()
+    censored: Censored | None = None
+    input_rows: Ints | None = None
+    """Where each row stood in the input, from 0, if not in its own place."""
+    stacked: Mapping[str, str] = field(default_factory=dict)
+    """For a stacked column, the factor that tells which input column each value came from."""
+
+    def take(self, rows: Ints) -> "Dataset":
+        return replace(
+            self,
+            columns=Columns(self.columns, lambda name: self.columns[name].take(rows)),
+            n_rows=len(rows),
+            input_rows=rows if self.input_rows is None else self.input_rows[rows],
+        )
+
+    def cite(self, name: str, row: int) -> str:
+        """A cell's place as the user would look for it."""
+        if name in self.stacked:
+            name = self.factor(self.stacked[name]).take(slice(row, row + 1)).names()[0]
+        number = row if self.input_rows is None else int(self.input_rows[row])
+        return f"column {quote(name)}, row {number + 1}"
+
+    def is_text(self, name: str) -> bool:
+        """Whether a column is a factor without being declared one."""
+        column = self.columns[name]
+        return isinstance(column, TextColumn) and not self._mostly_numeric(column)
+
+    def numbers(self, name: str) -> Measured:
+        column = self.columns[name]
+        censored = None
+        if isinstance(column, TextColumn):
+            values, censored = self._parse(name, column)
+        else:
+            values = self._without_marks(column.values)
+        return Measured(values, self._check_range(name, values), censored)
+
+    def factor(self, name: str, levels: Sequence[Level] | None = None) -> Factor:
+        """A column's levels: in the declared order, the source's own, or else sorted."""
+        column = self.columns[name]
+        if isinstance(column, NumberColumn):
+            factor = Factor.of_numbers(self.numbers(name).values)
+        else:
+            factor = self._text_factor(name, column, levels or ())
+        return factor if levels is None else self._declare(name, factor, levels)
+
+    def _mark_values(self) -> Floats:
+        values, sides = Vocabulary([level_name(mark) for mark in self.missing]).measurements
+        return np.compress(sides == 0, values)
+
+    def _without_marks(self, values: Floats) -> Floats:
+        if self.missing and (marked := np.isin(values, self._mark_values())).any():
+            return np.where(marked, np.nan, values)
+        return values
+
+    def _marked(self, column: TextColumn, as_numbers: bool) -> Bools:
+        """Which texts stand for a missing value."""
+        marks = [level_name(mark) for mark in self.missing]
+        marked = column.vocabulary.among([*marks, *FILE_MARKS * (as_numbers and column.from_file)])
+        if self.missing:
+            values, sides = column.vocabulary.measurements
+            marked |= np.isin(values, self._mark_values()) & (sides == 0)
+        return marked
+
+    def _mostly_numeric(self, column: TextColumn) -> bool:
+        values, sides = column.vocabulary.measurements
+        numeric = ~np.isnan(values)
+        if column.categorical or not (numeric & (sides == 0)).any():
+            return False  # bands such as <18 and >65 are levels
+        counts = column.counts * ~self._marked(column, as_numbers=True)
+        return bool(2 * counts[numeric].sum() > counts.sum())
+
+    def _first_cell(self, name: str, column: TextColumn, texts: Bools) -> str:
+        row = int(np.argmax(np.append(texts, False)[column.codes]))
+        return f"{quote(column.vocabulary.texts[column.codes[row]])} in {self.cite(name, row)}"
+
+    def _parse(self, name: str, column: TextColumn) -> tuple[Floats, Bools | None]:
+        values, sides = column.vocabulary.measurements
+        used = (column.counts > 0) & ~self._marked(column, as_numbers=True)
+        if (text := used & np.isnan(values)).any():
+            raise Refusal(
+                "invalid_data",
+                f"{self._first_cell(name, column, text)} is not a number. Correct it, or list it "
+                "in `missing`; if the column holds groups, name it in `factors`.",
+            )
+        values, bounds = np.where(used, values, np.nan), used & (sides != 0)
+        if not bounds.any():
+            return np.append(values, np.nan)[column.codes], None
+        if self.censored is None:
+            raise Refusal(
+                "censored_values",
+                f"{self._first_cell(name, column, bounds)} is a limit, not a measurement. Set "
+                "`censored` to drop, limit, half_limit or zero.",
+            )
+        if self.censored == "drop":
+            values[bounds] = np.nan
+        else:
+            values[sides < 0] *= _SHARE_OF_LIMIT[self.censored]
+        return np.append(values, np.nan)[column.codes], np.append(bounds, False)[column.codes]
+
+    def _check_range(self, name: str, values: Floats) -> Bools | None:
+        """Refuse what float64 cannot square, and find the missing rows. One pass if all is well."""
+        if LARGEST_MAGNITUDE**-2 < values @ values < LARGEST_MAGNITUDE**2:
+            return None
+        missing = np.isnan(values)
+        if not missing.all():
+            largest = max(np.nanmax(values), -np.nanmin(values))
+            if largest and not 1 / LARGEST_MAGNITUDE <= largest <= LARGEST_MAGNITUDE:
+                row = int(np.nanargmax(np.abs(values)))
+                raise Refusal(
+                    "invalid_data",
+                    f"The value {values[row]:g} in {self.cite(name, row)} is out of range: a "
+                    f"column's largest value must lie between {1 / LARGEST_MAGNITUDE:g} and "
+                    f"{LARGEST_MAGNITUDE:g} in size. Correct it, or change the column's unit.",
+                )
+        return missing if missing.any() else None
+
+    def _text_factor(self, name: str, column: TextColumn, declared: Sequence[Level]) -> Factor:
+        texts, (values, sides) = column.vocabulary.texts, column.vocabulary.measurements
+        numeric = self._mostly_numeric(column)
+        used = ~self._marked(column, as_numbers=numeric)
+        if numeric and declared:
+            used |= column.vocabulary.among(set(FILE_MARKS).intersection(declared))
+        if not column.categorical:
+            used &= column.counts > 0
+        if column.from_file and not column.categorical and "NA" not in declared:
+            self._refuse_ambiguous_mark(name, column, used)
+        names: dict[int, str] = {}
+        order: dict[str, tuple[int, object]] = {}
+        for i in np.flatnonzero(used).tolist():
+            is_number = not (sides[i] or np.isnan(values[i]))
+            # 10.0 and 10 are one dose, but ids too long for a float keep their digits.
+            shorten = is_number and numeric and abs(values[i]) < 1e15
+            names[i] = level_name(float(values[i])) if shorten else texts[i]
+            order[names[i]] = (0, values[i]) if is_number else (1, natural_order(texts[i]))
+        levels = list(order) if column.categorical else sorted(order, key=order.__getitem__)
+        code = {level: i for i, level in enumerate(levels)}
+        new_codes = [code[names[i]] if i in names else MISSING for i in range(len(texts))]
+        ordered = column.categorical or all(kind == 0 for kind, _ in order.values())
+        return Factor(column.codes, (), ordered).recode(new_codes, levels)
+
+    def _refuse_ambiguous_mark(self, name: str, column: TextColumn, used: Bools) -> None:
+        if (ambiguous := used & column.vocabulary.among(["NA"])).any():
+            raise Refusal(
+                "ambiguous_missing",
+                f"{self._first_cell(name, column, ambiguous)} may be a level or a missing value. "
+                'Send `"missing": ["NA"]`, or list NA in the factor\'s `levels`.',
+            )
+
+    def _declare(self, name: str, factor: Factor, levels: Sequence[Level]) -> Factor:
+        names = [find_level(level, factor.levels) or level_name(level) for level in levels]
+        code = {level: i for i, level in enumerate(names)}
+        if len(code) < len(names):
+            raise Refusal("invalid_request", f"The `levels` of {quote(name)} repeat a level.")
+        declared = factor.recode([code.get(level, MISSING) for level in factor.levels], names)
+        if (stray := (declared.codes < 0) & (factor.codes >= 0)).any():
+            row = int(np.argmax(stray))
+            level = factor.levels[factor.codes[row]]
+            raise Refusal(
+                "unknown_level",
+                f"{quote(level)} in {self.cite(name, row)} is not among the known levels. "
+                f"{suggestion(level, names)}",
+            )
+        return replace(declared, ordered=True)
+
+
+def find_level(level: Level, levels: Sequence[str]) -> str | None:
+    """The level that a user means: by its text, or a number by its value."""
+    name = level_name(level)
+    if name in levels:
+        return name
+    values, sides = Vocabulary([name]).measurements
+    number = level_name(float(values[0]))
+    return number if not (sides[0] or np.isnan(values[0])) and number in levels else None

@@ -1,0 +1,152 @@
+"""The complete rows of the columns that an analysis uses."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset, Measured
+from estimable.core.errors import Refusal, listing, quote
+from estimable.core.factor import Cells, Factor, Level, cross
+
+_GROUPS_LISTED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Numbers and factors with nothing missing.
+
+    Numbers stay where they are and are gathered on demand, so that dropping a few rows of a large
+    data set never copies it whole.
+    """
+
+    n_rows: int
+    values: Mapping[str, Floats]
+    factors: Mapping[str, Factor]
+    rows: Ints | range
+    """The places of the rows in `values` and in `source`."""
+    source: Dataset | None = None
+
+    @classmethod
+    def of(
+        cls, n_rows: int, values: Mapping[str, Floats], factors: Mapping[str, Factor]
+    ) -> "Frame":
+        """Made-up rows, such as a grid of levels."""
+        return cls(n_rows, values, factors, range(n_rows))
+
+    @property
+    def is_summary(self) -> bool:
+        return self.source is not None and self.source.is_summary
+
+    def numbers(self, name: str) -> Floats:
+        rows = self.rows
+        return self.values[name][slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
+
+    def block(self, rows: slice) -> "Frame":
+        part = self.rows[rows]
+        factors = {name: factor.take(rows) for name, factor in self.factors.items()}
+        return Frame(len(part), self.values, factors, part, self.source)
+
+    def keep(self, wanted: Bools) -> "Frame":
+        places = np.flatnonzero(wanted)
+        factors = {name: factor.take(places) for name, factor in self.factors.items()}
+        return Frame(len(places), self.values, factors, self._places()[places], self.source)
+
+    def cells(self, names: Iterable[str]) -> Cells:
+        return cross({name: self.factors[name] for name in names}, self.n_rows)
+
+    def row_numbers(self) -> Ints:
+        """Each row's number in the input, from 1."""
+        moved = None if self.source is None else self.source.input_rows
+        return (self._places() if moved is None else moved[self._places()]) + 1
+
+    def cite(self, name: str, row: int) -> str:
+        """A number and its place, for an error message."""
+        place = int(self.rows[row])
+        where = self.source.cite(name, place) if self.source else quote(name)
+        return f"{self.values[name][place]:.15g} in {where}"
+
+    def _places(self) -> Ints:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def complete_rows(
+    data: Dataset,
+    numbers: Iterable[str],
+    factors: Mapping[str, Sequence[Level] | None],
+    context: Context,
+) -> Frame:
+    """Read the named numbers and factors (with their declared levels), and drop incomplete rows."""
+    measured = {name: data.numbers(name) for name in numbers}
+    coded = {name: data.factor(name, levels) for name, levels in factors.items()}
+    if data.n_rows == 0:
+        raise Refusal("insufficient_data", "The data have no rows. Send at least one.")
+    gaps = {name: column.missing for name, column in measured.items() if column.missing is not None}
+    gaps |= {name: factor.codes < 0 for name, factor in coded.items() if factor.codes.min() < 0}
+    values = {name: column.values for name, column in measured.items()}
+    frame = Frame(data.n_rows, values, coded, range(data.n_rows), data)
+    note_censored(data, measured, coded, context)
+    if not gaps:
+        return frame
+    complete = np.ones(data.n_rows, dtype=bool)
+    for gap in gaps.values():
+        complete &= ~gap
+    if not complete.any():
+        raise Refusal(
+            "insufficient_data",
+            f"Every row has a missing value in {listing(list(gaps))}. Fill in the values, or "
+            "leave out the columns that lack most.",
+        )
+    frame = frame.keep(complete)
+    context.note(
+        "rows_dropped",
+        f"{data.n_rows - frame.n_rows:,} of {data.n_rows:,} rows have a missing value in "
+        f"{listing(list(gaps))} and are left out.",
+    )
+    return frame
+
+
+def drop_unused_levels(frame: Frame, context: Context) -> Frame:
+    factors = dict(frame.factors)
+    for name, factor in frame.factors.items():
+        counts = np.bincount(factor.codes, minlength=len(factor.levels))
+        if not counts.all():
+            used = [level for level, count in zip(factor.levels, counts, strict=True) if count]
+            unused = [factor.levels[i] for i in np.flatnonzero(counts == 0)]
+            factors[name] = factor.recode(np.cumsum(counts > 0) - 1, used)
+            context.note(
+                "unused_level",
+                f"Levels of {quote(name)} without a complete row are left out: {listing(unused)}.",
+            )
+    return replace(frame, factors=factors)
+
+
+def note_censored(
+    data: Dataset, measured: Mapping[str, Measured], factors: Mapping[str, Factor], context: Context
+) -> None:
+    for name, column in measured.items():
+        if column.censored is None:
+            continue
+        what = f"{np.count_nonzero(column.censored):,} censored values of {quote(name)} are"
+        if data.censored == "drop":
+            by_group = _count_by_group(column.censored, factors)
+            context.note("censored_dropped", f"{what} left out, which biases means{by_group}.")
+        else:
+            context.note("censored_replaced", f"{what} replaced by the rule {data.censored}.")
+
+
+def _count_by_group(counted: Bools, factors: Mapping[str, Factor]) -> str:
+    for factor in factors.values():
+        counted = counted & (factor.codes >= 0)
+    if not factors or not counted.any():
+        return ""
+    rows = np.flatnonzero(counted)
+    cells = cross({name: factor.take(rows) for name, factor in factors.items()}, len(rows))
+    groups = zip(*(factor.names() for factor in cells.factors.values()), strict=True)
+    counts = [
+        f"{n} in {':'.join(g)}" for n, g in zip(np.bincount(cells.codes), groups, strict=True)
+    ]
+    return ": " + ", ".join(counts[:_GROUPS_LISTED]) + ", …" * (len(counts) > _GROUPS_LISTED)

@@ -1,0 +1,35 @@
+"""The sizes past which the engine refuses, each checked before its cost is paid."""
+
+from typing import NamedTuple
+
+from estimable.core.errors import Refusal
+
+
+class Limit(NamedTuple):
+    most: int
+    what: str
+    fix: str
+
+    def check(self, size: float, subject: str = "This request") -> None:
+        if size > self.most:
+            raise Refusal(
+                "too_large", f"{subject} has more than {self.most:,} {self.what}. {self.fix}"
+            )
+
+
+FORMULA_LENGTH = Limit(50_000, "characters", "List the columns in `covariates` and `factors`.")
+FORMULA_DEPTH = Limit(50, "levels of nesting", "Compute the inner parts as columns of the data.")
+TERMS = Limit(2_000, "terms", "Leave out high-order interactions, as in (a + b + c)^2.")
+POLYNOMIAL_DEGREE = Limit(30, "degrees", "Use a lower degree, or treat the column as a factor.")
+POLYNOMIAL_CODING = Limit(200, "levels under polynomial coding", "Use another `coding`.")
+DESIGN_COLUMNS = Limit(
+    4_000,
+    "design columns",
+    "Leave out high-order interactions, or check for an id column that is used as a factor.",
+)
+TABLE_ROWS = Limit(20_000_000, "rows", "Ask for less at a time, or leave it out of `tables`.")
+SPLITS = Limit(20_000, "splits", "Send the data in several requests.")
+STACKED_ROWS = Limit(100_000_000, "rows after `stack`", "Stack fewer columns at a time.")
+
+# Squares, and products of two squares' roots, must stay inside float64.
+LARGEST_MAGNITUDE = 1e100

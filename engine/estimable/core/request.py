@@ -1,0 +1,145 @@
+"""The fields that all analyses share."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from estimable.core.dataset import Censored, Dataset
+from estimable.core.errors import quote
+from estimable.core.factor import Level
+
+Alternative = Literal["two_sided", "less", "greater"]
+
+_SECONDS_PER_ROW = 2e-7
+_MOST_ERRORS = 20
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float | dict) else value
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen: set[str] = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f"{quote(name)} is listed twice")
+        seen.add(name)
+    return names
+
+
+OneOrMore = BeforeValidator(_listed)
+Names = Annotated[
+    list[str],
+    AfterValidator(_distinct),
+    BeforeValidator(_listed, json_schema_input_type=list[str] | str),
+]
+
+
+class Fields(BaseModel):
+    """Any object in a request: unknown fields are refused, and numbers are finite."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Request(Fields):
+    confidence: float = Field(0.95, gt=0, lt=1)
+    """The level of every interval."""
+    tables: Names | None = None
+    """The tables wanted. Default: all but those that come on request only."""
+    plots: bool = False
+    """Whether to fill `plots`, for the analyses that have any."""
+
+    def cost(self, data: Dataset) -> float:
+        """A rough upper estimate of the work, in seconds."""
+        return data.n_rows * _SECONDS_PER_ROW
+
+
+class Stack(Fields):
+    """Makes wide data long."""
+
+    columns: Names = Field(min_length=1)
+    """The columns to put under one another."""
+    names_to: str
+    """The new factor that holds their names."""
+    values_to: str
+    """The new column that holds their values."""
+    id_to: str | None = None
+    """A new factor that numbers the wide rows."""
+
+
+class DataRequest(Request):
+    """An analysis of a table of data."""
+
+    split_by: Names = []
+    """Run once for each cell of these columns."""
+    responses: Names = []
+    """In place of `response`: run once for each of these columns."""
+    missing: Annotated[list[Level], OneOrMore] = []
+    """Further marks for a missing value, such as "NA" or -999."""
+    censored: Censored | None = None
+    """What to do with values such as <0.05. By default they are refused."""
+    stack: Stack | None = None
+
+    def declared_levels(self, column: str) -> list[Level] | None:
+        """The order that the request gives to a factor's levels."""
+        return None
+
+    def for_split(self, split: str, response: str | None) -> Self:
+        """The request that one split answers."""
+        return self.model_copy(
+            update={"responses": []} | ({"response": response} if response else {})
+        )
+
+    @model_validator(mode="after")
+    def _responses_replace_response(self) -> Self:
+        if self.responses and "response" not in type(self).model_fields:
+            raise ValueError("this analysis has no single response, so it takes no `responses`")
+        if self.responses and getattr(self, "response", None) is not None:
+            raise ValueError("give `response` or `responses`, not both")
+        return self
+
+
+class ResponseRequest(DataRequest):
+    """An analysis of one column that takes no formula."""
+
+    response: str | None = None
+    """The measured column."""
+
+    @property
+    def measured(self) -> str:
+        assert self.response is not None, "`responses` is split before an analysis runs"
+        return self.response
+
+    @model_validator(mode="after")
+    def _has_response(self) -> Self:
+        if self.response is None and not self.responses:
+            raise ValueError("name the measured column in `response`")
+        return self
+
+
+def field_errors(error: ValidationError, body: Any) -> list[tuple[str, str]]:
+    """A JSON pointer into the body and a sentence, for each field at fault."""
+    found: dict[str, list[str]] = {}
+    for fault in error.errors(include_url=False, include_input=False)[:_MOST_ERRORS]:
+        pointer, place = "", body
+        for step in fault["loc"]:  # pydantic's path also names the branches of unions
+            in_list = isinstance(place, list) and isinstance(step, int) and step < len(place)
+            absent = fault["type"] == "missing" and step == fault["loc"][-1]
+            if in_list or (isinstance(place, dict) and step in place) or absent:
+                pointer += "/" + str(step).replace("~", "~0").replace("/", "~1")
+                place = None if absent else place[step]
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            message = "There is no such field"
+        found.setdefault(pointer, []).append(message[0].upper() + message[1:] + ".")
+    return [(pointer, " Or: ".join(dict.fromkeys(messages))) for pointer, messages in found.items()]

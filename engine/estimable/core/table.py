@@ -1,0 +1,124 @@
+"""Result tables. Their annotations are the one definition behind every schema and rendering."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    NamedTuple,
+    Self,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_type_hints,
+)
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.factor import Factor
+
+
+class Kind(NamedTuple):
+    cell: type
+    is_key: bool = False
+
+
+_Texts = Sequence[str | None] | Factor | str | None
+_Counts = Ints | Sequence[int | None] | int | None
+
+# A single value stands for a whole column of it. NaN and infinity become null.
+Number = Annotated[Floats | Ints | Sequence[float | None] | float | None, Kind(float)]
+Count = Annotated[_Counts, Kind(int)]
+Text = Annotated[_Texts, Kind(str)]
+Flag = Annotated[Bools | Sequence[bool] | bool | None, Kind(bool)]
+Key = Annotated[_Texts, Kind(str, is_key=True)]
+CountKey = Annotated[_Counts, Kind(int, is_key=True)]
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Record:
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+
+
+class Table(_Record):
+    """Columns of equal length. Those that identify a row come first."""
+
+    kinds: ClassVar[dict[str, Kind]]
+    split: Key = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        hints = get_type_hints(cls, include_extras=True)
+        kinds = [(name, get_args(hint)[-1]) for name, hint in hints.items() if name != "kinds"]
+        cls.kinds = dict(sorted(kinds, key=lambda column: not column[1].is_key))
+
+    def __len__(self) -> int:
+        for name in self.kinds:
+            match getattr(self, name):
+                case Factor(codes=column) | (np.ndarray() | list() | tuple() as column):
+                    return len(column)
+        return 1
+
+    def column(self, name: str) -> list[Any]:
+        return _cells(getattr(self, name), len(self))
+
+    def numbers(self, name: str) -> Floats:
+        """A numeric column, with NaN for every null."""
+        values = np.broadcast_to(np.asarray(getattr(self, name), dtype=np.float64), len(self))
+        return np.where(np.isinf(values), np.nan, values)
+
+    def rows(self) -> list[dict[str, Any]]:
+        length, names = len(self), self.kinds
+        columns = [_cells(getattr(self, name), length) for name in names]
+        return [dict(zip(names, row)) for row in zip(*columns, strict=True)]  # noqa: B905
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[Sequence[Any]]) -> Self:
+        """From rows whose cells run in the order of the columns, without `split`."""
+        names = list(cls.kinds)[1:]
+        columns = list(zip(*rows, strict=True)) or [()] * len(names)
+        return cls(**dict(zip(names, columns, strict=True)))
+
+    @classmethod
+    def concatenate(cls, tables: Iterable[Self]) -> Self:
+        tables = list(tables)
+        columns: dict[str, Any] = {}
+        for name in cls.kinds:
+            parts = [getattr(table, name) for table in tables]
+            if parts and all(isinstance(part, np.ndarray) for part in parts):
+                columns[name] = np.concatenate(parts)
+            else:
+                columns[name] = list(chain.from_iterable(table.column(name) for table in tables))
+        return cls(**columns)
+
+
+def _cells(column: Any, length: int) -> list[Any]:
+    if isinstance(column, np.ndarray):
+        return column.tolist()  # type: ignore[no-any-return]
+    if isinstance(column, Factor):
+        return column.names()
+    return list(column) if isinstance(column, list | tuple) else [column] * length
+
+
+_Table = TypeVar("_Table", bound=Table)
+OnRequest = Annotated[_Table | None, "on request"]
+"""A table that is computed only when `tables` names it."""
+
+
+class Tables(_Record):
+    """The tables of one analysis, in order. None is a table that does not apply."""
+
+    types: ClassVar[dict[str, type[Table]]]
+    on_request: ClassVar[frozenset[str]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        hints = get_type_hints(cls)
+        names = [name for name in hints if name not in Tables.__annotations__]
+        cls.types = {name: (get_args(hints[name]) or [hints[name]])[0] for name in names}
+        marked = get_type_hints(cls, include_extras=True)
+        cls.on_request = frozenset(n for n in names if "on request" in get_args(marked[n]))

@@ -1,0 +1,183 @@
+"""The recipe for a model's columns, so that data, grids and new rows all encode the same way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from estimable.core import limits
+from estimable.core.arrays import Floats
+from estimable.core.frame import Frame
+from estimable.design.coding import Basis
+from estimable.design.predictors import Categorical, Covariate, Predictor, cell_index
+
+Readings = Mapping[Any, Any]
+"""On some rows: each factor's slots, and each covariate's columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    predictors: tuple[Predictor, ...]
+    bases: Mapping[Categorical, Basis]
+    start: int
+    width: int
+
+    @property
+    def label(self) -> str:
+        return ":".join(predictor.label for predictor in self.predictors) or "(Intercept)"
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.width)
+
+    @property
+    def factors(self) -> tuple[Categorical, ...]:
+        return tuple(self.bases)
+
+    @property
+    def has_covariate(self) -> bool:
+        return len(self.bases) < len(self.predictors)
+
+    @cached_property
+    def members(self) -> frozenset[Predictor]:
+        return frozenset(self.predictors)
+
+    @cached_property
+    def slope(self) -> frozenset[Predictor]:
+        """Its covariates."""
+        return self.members.difference(self.bases)
+
+    def encode(self, readings: Readings) -> Floats | float:
+        """(width, rows), with the first predictor's columns varying fastest, as in R."""
+        columns = None
+        for predictor in self.predictors:
+            part = readings[predictor]
+            if isinstance(predictor, Categorical):
+                part = self._matrices[predictor].take(part, axis=1)
+            if columns is not None:
+                part = part[:, None] * columns
+                part = part.reshape(part.shape[0] * part.shape[1], part.shape[2])
+            columns = part
+        return 1.0 if columns is None else columns
+
+    def column_labels(self) -> list[str | None]:
+        """None for a column that pads a parent with fewer children than the others."""
+        if not self.predictors:
+            return [self.label]
+        widths = [
+            self.bases[p].width if isinstance(p, Categorical) else p.width for p in self.predictors
+        ]
+        named = {factor: basis.named_levels() for factor, basis in self.bases.items()}
+        labels: list[str | None] = []
+        for reversed_places in product(*map(range, reversed(widths))):
+            places = dict(zip(self.predictors, reversed(reversed_places), strict=True))
+            parts = [self._part_label(predictor, places, named) for predictor in self.predictors]
+            labels.append(":".join(parts) if all(parts) else None)
+        return labels
+
+    def _part_label(
+        self,
+        predictor: Predictor,
+        places: Mapping[Predictor, int],
+        named: Mapping[Categorical, list[int] | None],
+    ) -> str:
+        place = places[predictor]
+        if isinstance(predictor, Covariate):
+            return predictor.column_labels()[place]
+        if (slots := named[predictor]) is None:
+            return f"{predictor.label}[{place + 1}]"
+        level = slots[place]
+        if predictor.nesting and predictor.nesting.renumbered:
+            parents = predictor.parents  # always coded by indicators, so a place is a slot
+            family = cell_index(parents, [np.array(places[parent]) for parent in parents])
+            level = predictor.nesting.members[family, level]
+        return f"{predictor.label}[{predictor.levels[level]}]" if level >= 0 else ""
+
+    @cached_property
+    def _matrices(self) -> dict[Categorical, Floats]:
+        return {factor: basis.matrix() for factor, basis in self.bases.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    terms: tuple[Term, ...]
+    """With the intercept, if there is one, first."""
+    predictors: tuple[Predictor, ...]
+    offsets: tuple[Covariate, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        terms: Iterable[tuple[Predictor, ...]],
+        predictors: Sequence[Predictor],
+        offsets: Sequence[Covariate] = (),
+    ) -> "Design":
+        """Code a factor by contrasts where an earlier term spans the rest of its term."""
+        built: list[Term] = []
+        earlier: dict[frozenset[Predictor], list[frozenset[Predictor]]] = {}
+        start = 0
+        for term in terms:
+            covariates = [p for p in term if isinstance(p, Covariate)]
+            factors = [p for p in term if isinstance(p, Categorical)]
+            peers = earlier.setdefault(frozenset(covariates), [])
+            bases = {}
+            for factor in factors:
+                rest = set(factors) - {factor}
+                bases[factor] = factor.basis(contrasts=any(rest <= peer for peer in peers))
+            width = prod(c.width for c in covariates) * prod(b.width for b in bases.values())
+            built.append(Term(term, bases, start, width))
+            peers.append(frozenset(factors))
+            start += width
+            limits.DESIGN_COLUMNS.check(start, "The model")
+        return cls(tuple(built), tuple(predictors), tuple(offsets))
+
+    @property
+    def width(self) -> int:
+        return self.terms[-1].columns.stop if self.terms else 0
+
+    @property
+    def has_intercept(self) -> bool:
+        return bool(self.terms) and not self.terms[0].predictors
+
+    @cached_property
+    def factors(self) -> dict[str, Categorical]:
+        return {p.name: p for p in self.predictors if isinstance(p, Categorical)}
+
+    @cached_property
+    def covariates(self) -> list[Covariate]:
+        return [p for p in self.predictors if isinstance(p, Covariate)]
+
+    @cached_property
+    def numeric_columns(self) -> list[str]:
+        """The columns behind the covariates and offsets."""
+        return list(dict.fromkeys(n for c in (*self.covariates, *self.offsets) for n in c.columns))
+
+    def column_labels(self) -> list[str | None]:
+        return [label for term in self.terms for label in term.column_labels()]
+
+    def encode(self, frame: Frame, out: Floats | None = None) -> Floats:
+        """The design matrix, transposed: (columns, rows)."""
+        out = np.empty((self.width, frame.n_rows)) if out is None else out
+        readings = {predictor: predictor.read(frame) for predictor in self.predictors}
+        for term in self.terms:
+            out[term.columns] = term.encode(readings)
+        return out
+
+    def offset(self, frame: Frame) -> Floats | float:
+        return sum((offset.values(frame) for offset in self.offsets), 0.0)
+
+    def subset(self, terms: Iterable[Term]) -> "Design":
+        """Some of the terms, each coded as it is here."""
+        kept: list[Term] = []
+        for term in terms:
+            kept.append(replace(term, start=kept[-1].columns.stop if kept else 0))
+        used = {predictor for term in kept for predictor in term.predictors}
+        return Design(tuple(kept), tuple(p for p in self.predictors if p in used), self.offsets)
+
+
+def columns_of(terms: Iterable[Term]) -> list[int]:
+    return [column for term in terms for column in range(term.start, term.start + term.width)]

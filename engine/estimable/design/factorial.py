@@ -1,0 +1,78 @@
+"""The form without a formula: factors, covariates and nesting, turned into terms."""
+
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from estimable.core import limits
+from estimable.core.errors import Refusal, listing, quote, suggestion
+from estimable.design.formula import Formula, RandomTerm, Variable
+from estimable.design.options import FactorOptions
+
+
+def ancestry(factors: Mapping[str, FactorOptions]) -> dict[str, tuple[str, ...]]:
+    """Each factor's parents and theirs, outermost first."""
+    parents = {name: options.nested_in for name, options in factors.items()}
+    for name, named in parents.items():
+        for parent in named:
+            if parent not in factors:
+                raise Refusal(
+                    "invalid_request",
+                    f"{quote(name)} is nested in {quote(parent)}, which is not in `factors`. "
+                    f"{suggestion(parent, factors)}",
+                    "/factors",
+                )
+    if not any(parents.values()):
+        return dict.fromkeys(factors, ())
+    try:
+        order = list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        detail = f"The nesting goes round in a circle: {listing(error.args[1])}. Remove one link."
+        raise Refusal("invalid_request", detail, "/factors") from None
+    found: dict[str, tuple[str, ...]] = {}
+    for name in order:
+        found[name] = tuple(dict.fromkeys(a for p in parents[name] for a in (*found[p], p)))
+    return found
+
+
+def factorial_formula(
+    factors: Mapping[str, FactorOptions],
+    covariates: Sequence[str],
+    terms: Sequence[Sequence[str]] | None,
+) -> Formula:
+    limits.TERMS.check(len(factors) + len(covariates), "The model")
+    ancestors = ancestry(factors)
+    random = {name for name, options in factors.items() if options.random}
+    for name in factors.keys() - random:
+        if outer := random.intersection(ancestors[name]):
+            raise Refusal(
+                "invalid_design",
+                f"The fixed factor {quote(name)} is nested in the random {quote(min(outer))}. "
+                "Its levels are then a sample too: make it `random`.",
+            )
+
+    def with_parents(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(a for name in names for a in (*ancestors.get(name, ()), name)))
+
+    if terms is None:
+        crossed: dict[frozenset[str], tuple[str, ...]] = {frozenset(): ()}
+        for name in factors:
+            for term in list(crossed.values()):
+                crossed.setdefault(frozenset(larger := with_parents([*term, name])), larger)
+            limits.TERMS.check(len(crossed) + len(covariates), "The model")
+        written = [(name,) for name in covariates] + list(crossed.values())
+    else:
+        limits.TERMS.check(len(terms), "The model")
+        written = [(), *map(with_parents, terms)]
+    order = {name: i for i, name in enumerate(dict.fromkeys(n for term in written for n in term))}
+    distinct = dict.fromkeys(tuple(sorted(term, key=order.__getitem__)) for term in written)
+    fixed = [term for term in sorted(distinct, key=len) if random.isdisjoint(term)]
+    groups = [term for term in sorted(distinct, key=len) if not random.isdisjoint(term)]
+    if mixed := [":".join(term) for term in groups if not factors.keys() >= set(term)]:
+        detail = f"{listing(mixed)} would be a random slope. Use a formula, as in (x | g)."
+        raise Refusal("invalid_request", detail, "/terms")
+    return Formula(
+        None,
+        tuple(tuple(map(Variable.named, term)) for term in fixed),
+        random=tuple(RandomTerm(((),), tuple(map(Variable.named, term))) for term in groups),
+        variables=tuple(Variable.named(n) for n in order if any(n in term for term in fixed)),
+    )

@@ -1,0 +1,105 @@
+"""The engine from Python: pandas frames in, pandas frames out."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+
+from estimable.catalog import CATALOG
+from estimable.core.analysis import NO_DATA, Result
+from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, Vocabulary, column_of
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.factor import Factor, level_name
+from estimable.core.request import field_errors
+from estimable.core.source import Source
+from estimable.core.table import Table
+
+
+class Answer(Mapping[str, pd.DataFrame]):
+    """The tables of a result by name, each as a frame, with the `notes`."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        self.notes = list(result.notes)
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        table = self.result.tables[name]
+        if table is None:
+            table = CATALOG[self.result.analysis].table_types[name].concatenate([])
+        return _frame_of(table)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.result.tables)
+
+    def __len__(self) -> int:
+        return len(self.result.tables)
+
+    def __repr__(self) -> str:
+        filled = [name for name, table in self.result.tables.items() if table]
+        tables = [f"{name}\n{self[name].dropna(axis=1, how='all')}" for name in filled]
+        return "\n\n".join([*tables, *(f"{note.code}: {note.message}" for note in self.notes)])
+
+
+def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fields: Any) -> Answer:
+    """Run an analysis with the fields of its HTTP request. Bad input raises `Refusal`."""
+    if name not in CATALOG:
+        raise Refusal(
+            "not_found", f"There is no analysis {quote(name)}. {suggestion(name, CATALOG)}"
+        )
+    for key, value in fields.items():
+        if isinstance(value, pd.DataFrame):
+            fields[key] = Source.holding(dataset_of(value))
+    try:
+        request = CATALOG[name].request_type.model_validate(fields)
+    except ValidationError as error:
+        faults = "; ".join(
+            f"{pointer}: {detail}" for pointer, detail in field_errors(error, fields)
+        )
+        raise Refusal("invalid_request", faults) from None
+    if not isinstance(data, Dataset):
+        data = data.inline() if isinstance(data, Source) else dataset_of(data)
+    return Answer(CATALOG[name].run(request, data))
+
+
+def dataset_of(frame: pd.DataFrame) -> Dataset:
+    """Keep the result to code text columns once for several analyses. Numbers are not copied."""
+    places = {str(name): place for place, name in enumerate(frame.columns)}
+    columns = Columns(map(str, frame.columns), lambda n: _column_of(n, frame.iloc[:, places[n]]))
+    return Dataset(columns, len(frame))
+
+
+def _column_of(name: str, series: "pd.Series[Any]") -> Column:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        levels = Vocabulary([_text_of(level) for level in series.cat.categories.tolist()])
+        return TextColumn(np.asarray(series.cat.codes), levels, categorical=True)
+    kind = series.dtype.kind
+    if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
+        return NumberColumn(np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan)))
+    codes, distinct = series.factorize()
+    # The appended cell is where the code -1 of a missing value lands.
+    return column_of(name, [*map(_text_of, distinct.tolist()), None]).take(codes)
+
+
+def _text_of(value: Any) -> str:
+    value = value.item() if isinstance(value, np.generic) else value
+    return level_name(value) if isinstance(value, int | float) else str(value)
+
+
+def _frame_of(table: Table) -> pd.DataFrame:
+    columns: dict[str, Any] = {}
+    for name, kind in table.kinds.items():
+        column = getattr(table, name)
+        if name == "split" and not any(table.column(name)):
+            continue
+        if isinstance(column, Factor):
+            columns[name] = pd.array(column.levels, dtype="str").take(column.codes)
+        elif kind.cell is float:
+            columns[name] = table.numbers(name)
+        else:
+            dtype: Any = {str: "str", int: "Int64", bool: "boolean"}[kind.cell]
+            cells = column if isinstance(column, np.ndarray) else table.column(name)
+            columns[name] = pd.array(cells, dtype=dtype)
+    return pd.DataFrame(columns)

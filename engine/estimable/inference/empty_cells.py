@@ -1,0 +1,34 @@
+"""Combinations of crossed factors that the model has a parameter for, but the data no row."""
+
+from math import prod
+
+import numpy as np
+
+from estimable.core.context import Context
+from estimable.core.errors import listing, quote
+from estimable.design.grid import all_cells, levels_of
+from estimable.design.predictors import cell_index
+from estimable.models.fit import Fit
+
+
+def note_empty_cells(fit: Fit, context: Context) -> None:
+    if fit.solution.kept.all():
+        return
+    crossings = dict.fromkeys(term.factors for term in fit.design.terms if len(term.bases) > 1)
+    for factors in crossings:
+        if any(set(factors) < set(larger) for larger in crossings):
+            continue
+        observed = np.zeros(prod(factor.size for factor in factors), dtype=bool)
+        observed[cell_index(factors, [f.read(fit.model.cell_frame) for f in factors])] = True
+        slots = all_cells(factors)
+        empty = ~observed[cell_index(factors, list(slots.values()))]
+        if empty.any():
+            names = [
+                levels_of(factor, slots).take(np.flatnonzero(empty)).names() for factor in factors
+            ]
+            context.note(
+                "empty_cells",
+                f"{quote(':'.join(factor.name for factor in factors))} has no rows in "
+                f"{listing([':'.join(cell) for cell in zip(*names, strict=True)], most=20)}. Tests "
+                "use only the comparisons that the filled cells allow.",
+            )

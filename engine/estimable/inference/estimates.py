@@ -1,0 +1,131 @@
+"""Estimates with their standard errors, and the t tests and intervals that follow."""
+
+from dataclasses import dataclass
+from typing import TypedDict
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats
+from estimable.core.context import Context
+from estimable.core.errors import listing
+from estimable.core.request import Alternative
+from estimable.core.table import Number, Table
+from estimable.design.functions import LinearFunctions
+from estimable.models.fit import Fit
+from estimable.numerics.distributions import t_critical, t_p_value
+
+_NAMED = 10
+
+
+class Inference(Table):
+    estimate: Number
+    std_error: Number
+    statistic: Number
+    df: Number
+    p_value: Number
+    conf_low: Number
+    conf_high: Number
+
+
+class InferenceColumns(TypedDict):
+    estimate: Floats
+    std_error: Floats
+    statistic: Floats
+    df: Floats | float
+    p_value: Floats
+    conf_low: Floats
+    conf_high: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    estimate: Floats
+    std_error: Floats
+    df: Floats | float
+
+    def statistic(self, value: Floats | float = 0.0) -> Floats:
+        return (self.estimate - value) / self._usable_error()
+
+    def interval(
+        self, critical: Floats | float, alternative: Alternative = "two_sided"
+    ) -> tuple[Floats, Floats]:
+        margin = critical * self._usable_error()
+        return (
+            self.estimate - (np.inf if alternative == "less" else margin),
+            self.estimate + (np.inf if alternative == "greater" else margin),
+        )
+
+    def confidence_interval(self, confidence: float) -> tuple[Floats, Floats]:
+        return self.interval(t_critical(1 - confidence, self.df))
+
+    def columns(
+        self, confidence: float, alternative: Alternative = "two_sided", value: Floats | float = 0.0
+    ) -> InferenceColumns:
+        statistic = self.statistic(value)
+        p_value = t_p_value(statistic, self.df, alternative)
+        critical = t_critical(1 - confidence, self.df, alternative)
+        return self.columns_with(statistic, p_value, critical, alternative)
+
+    def columns_with(
+        self, statistic: Floats, p_value: Floats, critical: Floats | float, alternative: Alternative
+    ) -> InferenceColumns:
+        low, high = self.interval(critical, alternative)
+        return InferenceColumns(
+            estimate=self.estimate,
+            std_error=self.std_error,
+            statistic=statistic,
+            df=self.df,
+            p_value=p_value,
+            conf_low=low,
+            conf_high=high,
+        )
+
+    def _usable_error(self) -> Floats:
+        """An error of zero shows that the data were rounded or constant, not that all is known."""
+        return np.where(self.std_error > 0, self.std_error, np.nan)
+
+
+def estimate(fit: Fit, functions: LinearFunctions, context: Context) -> Estimates:
+    estimates = with_values(fit, functions, fit.std_errors(functions), fit.df(functions), context)
+    note_missing_errors(fit, functions, estimates, context)
+    return estimates
+
+
+def with_values(
+    fit: Fit, functions: LinearFunctions, std_error: Floats, df: Floats | float, context: Context
+) -> Estimates:
+    """Estimability is checked last, so a difference of two unknown means may still be known."""
+    values = functions.times(fit.solution.coefficients) + functions.constant
+    if (unknown := ~fit.estimable(functions)).any():
+        values[unknown] = std_error[unknown] = np.nan
+        context.note(
+            "not_estimable",
+            f"The design cannot estimate {name_some(functions, unknown)}: that needs an empty "
+            "cell, or effects that the data do not separate. Simplify the model, or add the rows.",
+        )
+    return Estimates(values, std_error, df)
+
+
+def note_missing_errors(
+    fit: Fit, functions: LinearFunctions, estimates: Estimates, context: Context
+) -> None:
+    if np.isnan(fit.covariance.dispersion) or (estimates.std_error > 0).all():
+        return
+    if (constant := estimates.std_error == 0).any():
+        context.note(
+            "zero_variance",
+            f"The rows behind {name_some(functions, constant)} show no variance, so tests and "
+            "intervals are null.",
+        )
+    if (lone := np.isnan(estimates.std_error) & ~np.isnan(estimates.estimate)).any():
+        context.note(
+            "no_residual_df",
+            f"{name_some(functions, lone)} rests on a row that the model fits exactly, such as a "
+            "group of one. Its own variance is unknown, so the standard error is null.",
+        )
+
+
+def name_some(functions: LinearFunctions, chosen: Bools) -> str:
+    rows = np.flatnonzero(chosen)
+    more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
+    return listing([functions.label(row) for row in rows[:_NAMED]]) + more

@@ -1,0 +1,77 @@
+"""The analysis of variance: a test for each term of a model."""
+
+from collections.abc import Mapping
+from math import isnan, nan
+
+from estimable.core.context import Context
+from estimable.core.errors import listing
+from estimable.core.table import Count, Key, Number, Table, Text
+from estimable.inference import hypotheses
+from estimable.inference.empty_cells import note_empty_cells
+from estimable.models.fit import Fit, Hypothesis, Test
+
+
+class TermTests(Table):
+    """A test of each term, with its effect sizes."""
+
+    term: Key
+    sum_sq: Number
+    df: Count
+    mean_sq: Number
+    test: Text
+    statistic: Number
+    df_error: Number
+    p_value: Number
+    eta_sq: Number
+    partial_eta_sq: Number
+    omega_sq: Number
+
+
+def term_hypotheses(
+    fit: Fit, ss_type: int, at: Mapping[str, float], context: Context
+) -> list[Hypothesis]:
+    note_empty_cells(fit, context)
+    fit.model.typical_row(at, [])  # a mistyped name is refused under every type
+    if ss_type == 3:
+        return list(hypotheses.partial(fit, at, context))
+    return list(hypotheses.sequential(fit) if ss_type == 1 else hypotheses.marginal(fit))
+
+
+def term_tests(fit: Fit, ss_type: int, at: Mapping[str, float], context: Context) -> TermTests:
+    sums = fit.sums_of_squares()
+    asked = [h for h in term_hypotheses(fit, ss_type, at, context) if sums or h.term.predictors]
+    labels, tests = [h.term.label for h in asked], [fit.test_term(h) for h in asked]
+    note_untestable(fit, labels, tests, context)
+    rows: list[tuple[object, ...]] = []
+    for hypothesis, label, test in zip(asked, labels, tests, strict=True):
+        sizes = (nan, nan, nan)
+        if sums and sums.corrected and hypothesis.term.predictors:
+            error = sums.mean_sq_error
+            sizes = (
+                test.sum_sq / sums.corrected,
+                test.sum_sq / (test.sum_sq + sums.residual) if sums.residual else nan,
+                (test.sum_sq - test.df * error) / (sums.corrected + error),
+            )
+        shown = (test.name, test.statistic, test.df_error, test.p_value)
+        rows.append((label, test.sum_sq, test.df, test.sum_sq / (test.df or nan), *shown, *sizes))
+    if sums:
+        residual = (nan, nan) if fit.covariance.robust else (sums.residual, sums.mean_sq_error)
+        rows.append(("Residuals", residual[0], sums.df_residual, residual[1], *[None] * 7))
+    return TermTests.of_rows(rows)
+
+
+def note_untestable(fit: Fit, labels: list[str], tests: list[Test], context: Context) -> None:
+    named = list(zip(labels, tests, strict=True))
+    if confounded := [label for label, test in named if not test.df]:
+        context.note(
+            "not_estimable",
+            f"The data cannot tell {listing(confounded)} from the other terms, so nothing is left "
+            "to test. Remove one of the confounded terms, or declare the nesting.",
+        )
+    singular = [label for label, test in named if test.df and isnan(test.f)]
+    if singular and fit.covariance.robust:
+        context.note(
+            "singular_covariance",
+            f"The robust covariance cannot test {listing(singular)}: there are too few clusters "
+            "for its degrees of freedom, or groups that are constant or have one row.",
+        )

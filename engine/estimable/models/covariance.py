@@ -1,0 +1,103 @@
+"""The covariance of the estimates: classical, robust to unequal variances, or clustered."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from estimable.core.arrays import Floats
+from estimable.core.errors import Refusal, quote
+from estimable.core.frame import Frame
+from estimable.design.design import Design
+from estimable.models.model import Model
+from estimable.models.request import Clustered
+from estimable.numerics.blocks import row_blocks
+from estimable.numerics.least_squares import Solution
+from estimable.numerics.triangle import reduce_rows
+
+FULL_LEVERAGE = 1 - 1e-10
+
+_LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """dispersion · root · root'. The root loses half the digits that the product would."""
+
+    root: Floats
+    dispersion: float
+    """NaN where the data cannot tell it."""
+    df: float
+    """Infinite for z and chi-square tests."""
+    robust: bool = False
+    blind: Floats | None = None
+    """(p, b): a function with a part along these rests on a row of unknowable variance."""
+
+
+class Units(NamedTuple):
+    """Rows, or cells of identical rows, with what a sandwich needs of each."""
+
+    frame: Frame
+    weights: Floats | None
+    residuals: Floats
+    """Times the root of the weight. For a cell, the root of its rows' sum of squares."""
+    counts: Floats | None = None
+
+    def basis(self, design: Design, solution: Solution, rows: slice) -> Floats:
+        """(rank, units): the rows of Q, whose squared lengths are the leverages."""
+        basis = solution.inverse.T @ design.encode(self.frame.block(rows))
+        return basis if self.weights is None else basis * np.sqrt(self.weights[rows])
+
+
+def robust_covariance(
+    model: Model, solution: Solution, units: Units, classical: Covariance, kind: str | Clustered
+) -> Covariance:
+    """The sandwich, scaled so that its root compares with the classical one."""
+    n, df_residual = model.n, model.n - solution.rank
+    if isinstance(kind, Clustered):
+        meat, clusters = _cluster_meat(model, solution, units, kind.cluster)
+        inflation = clusters / (clusters - 1) * (n - 1) / df_residual
+        df, blind = float(clusters - 1), None
+    else:
+        meat, blind = _row_meat(model, solution, units, _LEVERAGE_POWER[kind])
+        inflation, df = n / df_residual if kind == "HC1" else 1.0, classical.df
+    root = solution.inverse @ meat.T * np.sqrt(inflation / classical.dispersion)
+    return Covariance(root, classical.dispersion, df, robust=True, blind=blind)
+
+
+def _row_meat(
+    model: Model, solution: Solution, units: Units, power: float
+) -> tuple[Floats, Floats | None]:
+    fully_fitted: dict[int, Floats] = {}
+
+    def scores(rows: slice) -> Floats:
+        basis, residuals = units.basis(model.design, solution, rows), units.residuals[rows]
+        if power:
+            leverage = np.einsum("ij,ij->j", basis, basis)
+            full = leverage > FULL_LEVERAGE
+            fully_fitted[rows.start] = basis[:, full]
+            residuals = np.where(full, 0, residuals / (1 - leverage) ** power)
+        return basis * residuals
+
+    meat = reduce_rows(scores, units.frame.n_rows, solution.rank)
+    directions = [part for _, part in sorted(fully_fitted.items()) if part.size]
+    return meat, solution.inverse @ np.hstack(directions) if directions else None
+
+
+def _cluster_meat(model: Model, solution: Solution, units: Units, name: str) -> tuple[Floats, int]:
+    clusters, width = model.frame.factors[name], model.design.width
+    if (count := len(clusters.levels)) < 2:
+        raise Refusal(
+            "insufficient_data",
+            f"{quote(name)} has a single cluster. Clustered errors need two or more, and many to "
+            "be reliable.",
+        )
+    pulls = units.residuals if units.weights is None else units.residuals * np.sqrt(units.weights)
+    sums = np.zeros((width, count))
+    for rows in row_blocks(model.frame.n_rows, width):
+        codes = clusters.codes[rows].astype(np.intp)
+        scores = model.design.encode(model.frame.block(rows)) * pulls[rows]
+        for total, column in zip(sums, scores, strict=True):
+            np.add.at(total, codes, column)
+    meat = reduce_rows(lambda rows: solution.inverse.T @ sums[:, rows], count, solution.rank)
+    return meat[:count], count

@@ -1,0 +1,163 @@
+"""What every fitted model can answer. Inference sees models through this interface alone."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import inf, log, nan
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats
+from estimable.core.context import Context
+from estimable.design.design import Design, Term
+from estimable.design.functions import LinearFunctions
+from estimable.models.covariance import Covariance
+from estimable.models.model import Model
+from estimable.models.summaries import (
+    FitSummary,
+    PredictedEffects,
+    RandomCorrelations,
+    RandomEffects,
+    SumsOfSquares,
+)
+from estimable.numerics.distributions import f_tail
+from estimable.numerics.least_squares import ESTIMABILITY, Solution
+from estimable.numerics.triangle import back_solve, triangle_of
+
+# A robust standard error this far below the classical one is rounding noise.
+_NO_VARIANCE = 1e-9
+
+
+class Hypothesis(NamedTuple):
+    """That `matrix`·β is 0, in a model where `given`·β is 0. All rows are independent."""
+
+    term: Term
+    matrix: Floats
+    given: Floats
+
+
+class Test(NamedTuple):
+    """An F test, or with infinite `df_error` a chi-square test."""
+
+    f: float
+    df: int
+    df_error: float
+    sum_sq: float = nan
+
+    @property
+    def name(self) -> str:
+        return "chi_square" if self.df_error == inf else "F"
+
+    @property
+    def statistic(self) -> float:
+        return self.f * self.df if self.df_error == inf else self.f
+
+    @property
+    def p_value(self) -> float:
+        return float(f_tail(self.f, self.df, self.df_error))
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(ABC):
+    model: Model
+    solution: Solution
+    covariance: Covariance
+
+    @property
+    def design(self) -> Design:
+        return self.model.design
+
+    @property
+    def df_residual(self) -> int:
+        return self.model.n - self.solution.rank
+
+    @abstractmethod
+    def summary(self) -> FitSummary: ...
+
+    def remark(self, context: Context) -> None:  # noqa: B027
+        """Note what a reader must know of this fit, whatever was asked of it."""
+
+    def sums_of_squares(self) -> SumsOfSquares | None:
+        return None
+
+    def standardized(self) -> Floats | None:
+        return None
+
+    def random_effects(self) -> RandomEffects | None:
+        return None
+
+    def random_correlations(self) -> RandomCorrelations | None:
+        return None
+
+    def predicted_effects(self, context: Context) -> PredictedEffects | None:
+        return None
+
+    def estimable(self, functions: LinearFunctions) -> Bools:
+        null_space = self.solution.null_space
+        if not null_space.size:
+            return np.ones(len(functions), dtype=bool)
+        length = functions.inner(np.diag(1 / self.solution.scale))
+        return functions.inner(null_space) <= ESTIMABILITY**2 * length
+
+    def std_errors(
+        self, functions: LinearFunctions, covariance: Covariance | None = None
+    ) -> Floats:
+        """NaN where the data cannot tell, and exactly 0 where all that they show is rounding."""
+        covariance = covariance or self.covariance
+        variance = functions.inner(covariance.root)
+        if covariance.robust:
+            noise = _NO_VARIANCE**2 * functions.inner(self.solution.inverse)
+            variance[variance <= noise] = 0
+            if covariance.blind is not None:
+                variance[functions.inner(covariance.blind) > noise] = nan
+        return np.sqrt(variance * covariance.dispersion)
+
+    def df(self, functions: LinearFunctions) -> Floats | float:
+        """The degrees of freedom of each function's t test."""
+        return self.covariance.df
+
+    def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
+        """The Wald test that independent, estimable functions all equal `value`."""
+        covariance, count = self.covariance, len(matrix)
+        if not count:
+            return Test(nan, 0, covariance.df)
+        triangle = triangle_of((matrix @ covariance.root).T)
+        if covariance.robust and not self._is_testable(matrix, triangle):
+            return Test(nan, count, covariance.df)
+        distance = back_solve(
+            triangle, matrix @ self.solution.coefficients - value, transposed=True
+        )
+        sum_sq = float(distance @ distance)
+        f = sum_sq / count / covariance.dispersion
+        return Test(f, count, covariance.df, nan if covariance.robust else sum_sq)
+
+    def test_term(self, hypothesis: Hypothesis) -> Test:
+        return self.test(hypothesis.matrix)
+
+    def sequence(self) -> Floats:
+        """The triangle whose rows are the Type I hypotheses."""
+        return self.solution.upper
+
+    def conditioning_root(self) -> Floats:
+        """A root of the covariance under which Type II sets the containing terms aside."""
+        return self.covariance.root
+
+    def _is_testable(self, matrix: Floats, triangle: Floats) -> bool:
+        """Too few clusters, or constant groups, leave a robust covariance singular."""
+        classical = triangle_of((matrix @ self.solution.inverse).T).diagonal()
+        varies = np.abs(triangle.diagonal()) > _NO_VARIANCE * np.abs(classical)
+        return bool(varies.all() and (self.std_errors(LinearFunctions(matrix)) > 0).all())
+
+
+class Criteria(TypedDict):
+    log_likelihood: float
+    aic: float
+    bic: float
+
+
+def information_criteria(log_likelihood: float, parameters: int, n: int) -> Criteria:
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * parameters - 2 * log_likelihood,
+        "bic": log(n) * parameters - 2 * log_likelihood,
+    }

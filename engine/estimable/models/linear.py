@@ -1,0 +1,155 @@
+"""The linear model, by least squares."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import log, nan, pi, sqrt
+
+import numpy as np
+
+from estimable.core.arrays import EPSILON, Floats
+from estimable.core.context import Context
+from estimable.models.covariance import Covariance, Units, robust_covariance
+from estimable.models.fit import Fit, Test, information_criteria
+from estimable.models.model import Model
+from estimable.models.reduction import design_columns, triangle_for
+from estimable.models.request import Clustered
+from estimable.models.summaries import FitSummary, SumsOfSquares
+from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.least_squares import Solution, refine, solve
+from estimable.numerics.triangle import row_norms
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit(Fit):
+    triangle: Floats
+    """Of [1, X, y]: it holds every model that is made of some of these columns."""
+
+    def remark(self, context: Context) -> None:
+        if not self.df_residual:
+            context.note(
+                "no_residual_df",
+                "The model has as many parameters as rows, so nothing is left to estimate the "
+                "error, and tests are null. Leave out the highest interaction, or add replicates.",
+            )
+        elif not self.solution.residual_sum_sq:
+            context.note(
+                "perfect_fit",
+                "The model fits the data exactly, so there is no error to test against: standard "
+                "errors, tests and likelihoods are null.",
+            )
+
+    def sums_of_squares(self) -> SumsOfSquares:
+        solution, first = self.solution, int(self.design.has_intercept)
+        explained, response = solution.effects[first:], self.triangle[:, -1]
+        return SumsOfSquares(
+            model=float(explained @ explained),
+            residual=solution.residual_sum_sq,
+            corrected=float(response[1:] @ response[1:]),
+            total=float(response @ response),
+            df_model=solution.rank - first,
+            df_residual=self.df_residual,
+        )
+
+    def summary(self) -> FitSummary:
+        sums, n = self.sums_of_squares(), self.model.n
+        null_deviance, error = sums.model + sums.residual, sums.mean_sq_error
+        if self.covariance.robust:
+            overall = self.test(self.solution.upper[self.design.has_intercept :])
+        else:
+            f = sums.model / sums.df_model / self.covariance.dispersion if sums.df_model else nan
+            overall = Test(f, sums.df_model, self.df_residual)
+        df_null = sums.df_model + sums.df_residual
+        return FitSummary(
+            n=n,
+            rank=self.solution.rank,
+            df_residual=self.df_residual,
+            sigma=sqrt(error),
+            r_squared=sums.model / null_deviance if null_deviance else None,
+            adj_r_squared=1 - error / (null_deviance / df_null) if null_deviance else None,
+            statistic=overall.statistic,
+            df=overall.df or None,
+            p_value=overall.p_value,
+            **information_criteria(self._log_likelihood(), self.solution.rank + 1, n),
+            deviance=sums.residual,
+            null_deviance=null_deviance,
+            dispersion=error,
+        )
+
+    def standardized(self) -> Floats:
+        spreads = row_norms(self.triangle[1:].T)
+        own = spreads[design_columns(self.design).start : -1]
+        return np.where(own > 0, self.solution.coefficients * own / spreads[-1], nan)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        model, coefficients = self.model, self.solution.coefficients
+        if not self.solution.residual_sum_sq:
+            return np.zeros(model.frame.n_rows)
+        if not self.design.covariates:
+            residuals = model.target - model.groups.rough_mean[model.cells.codes]
+            return residuals + (self._lack_of_fit - model.groups.correction)[model.cells.codes]
+
+        def of_block(rows: slice) -> Floats:
+            return model.target[rows] - coefficients @ self.design.encode(model.frame.block(rows))
+
+        return np.concatenate(map_blocks(of_block, row_blocks(model.n, self.design.width)))
+
+    def units(self, rows: bool = False) -> Units:
+        """Cells where their rows are alike, unless single rows are needed."""
+        model, weights = self.model, self.model.weights
+        if rows or self.design.covariates or weights is not None:
+            scaled = self.residuals if weights is None else self.residuals * np.sqrt(weights)
+            return Units(model.frame, weights, scaled)
+        sum_sq = model.groups.sum_sq + model.groups.count * self._lack_of_fit**2
+        return Units(model.cell_frame, None, np.sqrt(sum_sq), model.groups.count)
+
+    @cached_property
+    def _lack_of_fit(self) -> Floats:
+        """Each cell's mean less its fitted value, in a model of factors."""
+        model, design = self.model, self.design
+        if model.cells.count == self.solution.rank:
+            return np.zeros(model.cells.count)
+        coefficients = self.solution.coefficients.copy()
+        origin = coefficients[0] * design.has_intercept
+        coefficients[0] -= origin
+        fitted = map_blocks(
+            lambda rows: coefficients @ design.encode(model.cell_frame.block(rows)),
+            row_blocks(model.cells.count, design.width),
+        )
+        return model.groups.mean_from(origin) - np.concatenate(fitted)
+
+    def _log_likelihood(self) -> float:
+        n, weights, sum_sq = self.model.n, self.model.weights, self.solution.residual_sum_sq
+        if not sum_sq:
+            return nan
+        precision = 0.0 if weights is None else float(np.log(weights).sum())
+        return (precision - n * (log(2 * pi) + 1 + log(sum_sq) - log(n))) / 2
+
+
+def fit_linear(model: Model) -> LinearFit:
+    triangle = triangle_for(model)
+    response = triangle[:, -1]
+    if np.sqrt(response[1:] @ response[1:]) <= EPSILON * abs(response[0]):
+        response[1:] = 0  # constant but for rounding, as 0.3 and 0.1 + 0.2
+    solution = solve(triangle, design_columns(model.design))
+    if model.design.covariates:
+
+        def rows(block: slice) -> tuple[Floats, Floats, Floats | None]:
+            weights = None if model.weights is None else model.weights[block]
+            return model.design.encode(model.frame.block(block)), model.target[block], weights
+
+        solution = refine(solution, rows, model.n)
+    return _with_covariance(model, triangle, solution)
+
+
+def _with_covariance(model: Model, triangle: Floats, solution: Solution) -> LinearFit:
+    df, spread = model.n - solution.rank, float(np.sqrt(triangle[1:, -1] @ triangle[1:, -1]))
+    if not df or solution.fits_exactly(spread):
+        solution = replace(solution, residual_sum_sq=0.0)
+    dispersion = solution.residual_sum_sq / df if solution.residual_sum_sq else nan
+    fit = LinearFit(model, solution, Covariance(solution.inverse, dispersion, df), triangle)
+    kind = model.options.vcov
+    if kind == "classical" or not (solution.residual_sum_sq and solution.rank):
+        return fit
+    units = fit.units(rows=isinstance(kind, Clustered))
+    return replace(fit, covariance=robust_covariance(model, solution, units, fit.covariance, kind))

@@ -1,0 +1,83 @@
+"""A model before it is fitted: its rows, response, weights and design."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimable.core.arrays import Floats
+from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.factor import Cells
+from estimable.core.frame import Frame
+from estimable.design.design import Design
+from estimable.design.predictors import Covariate
+from estimable.models.request import ModelOptions
+from estimable.numerics.groups import Groups, pool, summarize
+
+SUMMARY_COLUMNS = ("n", "mean", "sd")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    options: ModelOptions
+    frame: Frame
+    design: Design
+    response: Covariate
+    y: Floats
+    weights: Floats | None
+
+    @cached_property
+    def n(self) -> int:
+        return int(self.frame.numbers("n").sum()) if self.frame.is_summary else self.frame.n_rows
+
+    @cached_property
+    def target(self) -> Floats:
+        """The response less the offset."""
+        return self.y - self.design.offset(self.frame) if self.design.offsets else self.y
+
+    @cached_property
+    def cells(self) -> Cells:
+        """The observed cells of all fixed factors."""
+        return self.frame.cells(self.design.factors)
+
+    @cached_property
+    def cell_frame(self) -> Frame:
+        return Frame.of(self.cells.count, {}, self.cells.factors)
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The statistics of `target` in each cell."""
+        return summarize_cells(self.frame, self.target, self.cells, self.weights)
+
+    def typical_row(self, at: Mapping[str, float], columns: Iterable[str]) -> Frame:
+        """One row with each column where `at` says, or else at its mean."""
+        known = self.design.numeric_columns
+        for name in at:
+            if name not in known:
+                in_data = self.frame.source is not None and name in self.frame.source.columns
+                raise Refusal(
+                    "invalid_request" if in_data else "unknown_column",
+                    f"`at` sets {quote(name)}, which is not a covariate of the model. "
+                    f"{suggestion(name, known)}",
+                    "/at",
+                )
+        values = {n: at[n] if n in at else self.frame.numbers(n).mean() for n in columns}
+        return Frame.of(1, {name: np.array([value]) for name, value in values.items()}, {})
+
+    def require_rows(self, purpose: str) -> None:
+        require_rows(self.frame.is_summary, purpose)
+
+
+def require_rows(is_summary: bool, purpose: str) -> None:
+    if is_summary:
+        raise Refusal(
+            "unsupported", f"{purpose} needs single rows. Send them in place of `summary` data."
+        )
+
+
+def summarize_cells(frame: Frame, y: Floats, cells: Cells, weights: Floats | None = None) -> Groups:
+    if frame.is_summary:
+        count, mean, sd = map(frame.numbers, SUMMARY_COLUMNS)
+        return pool(count, mean, sd, cells.codes, cells.count)
+    return summarize(y, cells.codes, cells.count, weights)

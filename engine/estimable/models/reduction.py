@@ -1,0 +1,131 @@
+"""The triangle of [1, X, y], by the cheapest route. X itself is never held whole."""
+
+from collections.abc import Callable
+from operator import iadd
+
+import numpy as np
+
+from estimable.core.arrays import Floats
+from estimable.core.errors import Refusal
+from estimable.design.design import Design, columns_of
+from estimable.models.model import Model
+from estimable.numerics.blocks import reduce_blocks, row_blocks
+from estimable.numerics.triangle import reduce_rows, with_rows
+
+_Columns = Callable[[slice], Floats]
+
+# With covariates, going through the cells costs a second pass, which pays only if it spares many
+# columns and the cells are far fewer than the rows.
+_COLUMNS_SPARED = 24
+_ROWS_PER_CELL = 8
+_SAMPLE_ROWS = 15
+
+
+def triangle_for(model: Model) -> Floats:
+    """Columns are shifted to near zero on the way, so that a large mean costs no digits."""
+    design = model.design
+    spared = sum(term.width for term in design.terms if not term.has_covariate)
+    if not design.covariates:
+        triangle, shift = _of_factors(model)
+    elif spared > _COLUMNS_SPARED and model.cells.count * _ROWS_PER_CELL < model.frame.n_rows:
+        triangle, shift = _through_cells(model)
+    else:
+        columns, shift = _shifted_rows(model, design)
+        triangle = reduce_rows(_weighted(columns, model.weights), model.frame.n_rows, len(shift))
+    triangle[0] += triangle[0, 0] * shift
+    if not np.isfinite(np.vdot(triangle, triangle)):
+        raise Refusal(
+            "invalid_data",
+            "The model's columns are too large to be squared. Change the units of the covariates "
+            "that enter powers, products or exp().",
+        )
+    return triangle
+
+
+def design_columns(design: Design) -> range:
+    """Where the design's columns stand in the triangle."""
+    first = 0 if design.has_intercept else 1
+    return range(first, first + design.width)
+
+
+def _of_factors(model: Model) -> tuple[Floats, Floats]:
+    groups = model.groups
+    shift = np.zeros(design_columns(model.design).stop + 1)
+    shift[-1] = groups.rough_mean[groups.weight.argmax()]
+    means = groups.mean_from(shift[-1])[None]
+    triangle = _between_cells(model, model.design, [-1], means, groups.weight)
+    triangle[-1, -1] = np.sqrt(triangle[-1, -1] ** 2 + groups.sum_sq.sum())
+    return triangle, shift
+
+
+def _through_cells(model: Model) -> tuple[Floats, Floats]:
+    """Scatter splits into that between cell means, and that of the varying columns about them."""
+    design, cells, n_rows = model.design, model.cells, model.frame.n_rows
+    slopes = [term for term in design.terms if term.has_covariate]
+    columns, own_shift = _shifted_rows(model, design.subset(slopes))
+    places = [*(design_columns(design)[column] for column in columns_of(slopes)), -1]
+
+    def cell_sums(rows: slice) -> Floats:
+        block = columns(rows) if model.weights is None else columns(rows) * model.weights[rows]
+        return np.array([np.bincount(cells.codes[rows], c, cells.count) for c in block], np.float64)
+
+    sums = reduce_blocks(cell_sums, iadd, row_blocks(n_rows, len(own_shift)))
+    weight, means = sums[0], sums[1:] / sums[0]
+
+    def deviations(rows: slice) -> Floats:
+        block = columns(rows)[1:]
+        block -= means.take(cells.codes[rows], axis=1)
+        return block
+
+    between = _between_cells(model, design, places, means, weight)
+    within, shift = np.zeros((len(places), len(between))), np.zeros(len(between))
+    within[:, places] = reduce_rows(_weighted(deviations, model.weights), n_rows, len(places))
+    shift[places] = own_shift[1:]
+    return with_rows(between, within), shift
+
+
+def _between_cells(
+    model: Model, design: Design, places: list[int], means: Floats, weight: Floats
+) -> Floats:
+    """A row per cell: the factors' own columns, and at `places` the other columns' means."""
+    first, width = design_columns(design).start, design_columns(design).stop + 1
+
+    def columns(rows: slice) -> Floats:
+        cells = model.cell_frame.block(rows)
+        readings = {factor: factor.read(cells) for factor in design.factors.values()}
+        block = np.ones((width, cells.n_rows))
+        for term in design.terms:
+            if not term.has_covariate:
+                block[first:][term.columns] = term.encode(readings)
+        block[places] = means[:, rows]
+        return block
+
+    return reduce_rows(_weighted(columns, weight), len(weight), width)
+
+
+def _shifted_rows(model: Model, design: Design) -> tuple[_Columns, Floats]:
+    place = design_columns(design)
+
+    def unshifted(rows: slice) -> Floats:
+        frame = model.frame.block(rows)
+        block = np.empty((place.stop + 1, frame.n_rows))
+        design.encode(frame, out=block[place.start : -1])
+        block[0], block[-1] = 1, model.target[rows]
+        return block
+
+    sample = np.sort(unshifted(slice(0, _SAMPLE_ROWS)))
+    shift = sample[:, sample.shape[1] // 2].copy()
+    shift[0] = 0
+
+    def shifted(rows: slice) -> Floats:
+        block = unshifted(rows)
+        block -= shift[:, None]
+        return block
+
+    return shifted, shift
+
+
+def _weighted(columns: _Columns, weights: Floats | None) -> _Columns:
+    if weights is None:
+        return columns
+    return lambda rows: np.multiply(block := columns(rows), np.sqrt(weights[rows]), out=block)

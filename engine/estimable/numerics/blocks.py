@@ -1,0 +1,59 @@
+"""Work on rows in blocks that fit the cache, on all cores, with the same result on any number."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, reduce
+from typing import TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+_T = TypeVar("_T")
+
+_BLOCK_VALUES = 400_000
+_BLOCK_ROWS = (1_024, 65_536)
+_CHUNKS = 16
+
+
+def row_blocks(n_rows: int, width: int) -> list[slice]:
+    """Consecutive blocks for rows of `width` numbers. They depend on the shape alone."""
+    size = min(max(_BLOCK_VALUES // max(width, 1), _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
+    return [slice(start, min(start + size, n_rows)) for start in range(0, max(n_rows, 1), size)]
+
+
+def map_blocks(work: Callable[[slice], _T], blocks: list[slice]) -> list[_T]:
+    return [work(blocks[0])] if len(blocks) == 1 else list(_in_threads(work, blocks))
+
+
+def reduce_blocks(
+    work: Callable[[slice], _T], combine: Callable[[_T, _T], _T], blocks: list[slice]
+) -> _T:
+    """Combine the blocks' results in a fixed order, holding only a few at a time."""
+    if len(blocks) == 1:
+        return work(blocks[0])
+    step = -(-len(blocks) // _CHUNKS)
+    chunks = [slice(start, start + step) for start in range(0, len(blocks), step)]
+    return reduce(combine, _in_threads(lambda c: reduce(combine, map(work, blocks[c])), chunks))
+
+
+def use_one_blas_thread() -> None:
+    """For a server: BLAS sums in an order that depends on its threads, and ours do not."""
+    _libraries().limit(limits=1, user_api="blas")
+
+
+def _in_threads(work: Callable[[slice], _T], parts: list[slice]) -> Iterator[_T]:
+    def quietly(part: slice) -> _T:
+        with np.errstate(all="ignore"):
+            return work(part)
+
+    with (
+        _libraries().limit(limits=1, user_api="blas"),
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _CHUNKS)) as threads,
+    ):
+        yield from threads.map(quietly, parts)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()

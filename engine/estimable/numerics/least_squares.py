@@ -1,0 +1,160 @@
+"""Least squares of any rank, from the triangle of [1, X, y]."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from estimable.core.arrays import EPSILON, Bools, Floats, Ints
+from estimable.numerics import compensated
+from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.triangle import back_solve, invert, row_norms, triangle_of
+
+# Rounding noise in a column has two sources: our arithmetic, in proportion to the column's spread,
+# and the storing of its values, in proportion to their size. Judging dependence against these, and
+# not against a fixed share of the norm, keeps timestamps and high powers that R would drop.
+_ARITHMETIC_NOISE = 1e-12
+_STORAGE_NOISE = 8 * EPSILON
+_CLEAR_PIVOT = 1e-3
+
+ESTIMABILITY = 1e-8
+"""How far a function may lean into the null space, as the cosine of their angle."""
+
+_CHEAP_REFINEMENT = 200_000  # values of X
+_REFINEMENT_STEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """For p columns of rank r. Of linearly dependent columns, the later ones are aliased."""
+
+    coefficients: Floats
+    """(p,), zero where aliased."""
+    kept: Bools
+    upper: Floats
+    """(r, p): X = Q·upper, for orthonormal Q."""
+    inverse: Floats
+    """(p, r): Q = X·inverse, and inverse·inverse' is a generalized inverse of X'X."""
+    null_space: Floats
+    """(p, p - r), orthonormal once each row is multiplied by `scale`."""
+    scale: Floats
+    """(p,): the columns' norms, or 1 for a column of zeros."""
+    effects: Floats
+    """(r,): Q'y."""
+    residual_sum_sq: float
+
+    @property
+    def rank(self) -> int:
+        return len(self.effects)
+
+    @cached_property
+    def size(self) -> float:
+        """The norm of all that is added and subtracted to form the residuals."""
+        response = np.sqrt(self.effects @ self.effects + self.residual_sum_sq)
+        return float(response + np.abs(self.coefficients) @ self.scale)
+
+    def fits_exactly(self, spread: float) -> bool:
+        """Whether the residuals are rounding noise, for a response with this centred norm."""
+        noise = _ARITHMETIC_NOISE * spread + EPSILON * self.size
+        return bool(np.sqrt(self.residual_sum_sq) <= noise)
+
+
+def solve(triangle: Floats, columns: Sequence[int] | Ints) -> Solution:
+    """Regress the triangle's last column on the given ones. Its first is the constant."""
+    width = len(columns)
+    chosen = triangle if width == len(triangle) - 1 else triangle[:, [*columns, -1]]
+    norms = row_norms(chosen.T)[:width]
+    factor = chosen if chosen is triangle else triangle_of(chosen)
+    kept = np.abs(factor.diagonal()[:width]) > _CLEAR_PIVOT * norms
+    if not kept.all():
+        noise = _ARITHMETIC_NOISE * row_norms(chosen[1:, :width].T) + _STORAGE_NOISE * norms
+        factor, kept = _drop_dependent(factor.copy(), norms, noise)
+    rank = int(np.count_nonzero(kept))
+    upper, effects, residual = factor[:rank, :width], factor[:rank, -1], factor[rank:, -1]
+    square = upper[:, kept]
+    coefficients, inverse = np.zeros(width), np.zeros((width, rank))
+    coefficients[kept], inverse[kept] = back_solve(square, effects), invert(square)
+    scale = np.where(norms > 0, norms, 1.0)
+    null_space = _null_space(upper, kept, scale) if rank < width else np.empty((width, 0))
+    return Solution(
+        coefficients, kept, upper, inverse, null_space, scale, effects, float(residual @ residual)
+    )
+
+
+def _drop_dependent(factor: Floats, norms: Floats, noise: Floats) -> tuple[Floats, Bools]:
+    """Bring the triangle to echelon form, passing over each column that earlier ones explain."""
+    kept = np.zeros(len(norms), dtype=bool)
+    rank = 0
+    for j, norm in enumerate(norms):
+        left = factor[rank : j + 1, j]
+        pivot = np.sqrt(left @ left)
+        if noise[j] < pivot <= _CLEAR_PIVOT * norm:
+            multiples = back_solve(factor[:rank, :-1][:, kept], factor[:rank, j])
+            kept[j] = pivot > noise[j] + np.abs(multiples) @ noise[kept]
+        else:
+            kept[j] = pivot > noise[j]
+        if kept[j] and rank < j:
+            mirror = left.copy()
+            mirror[0] += np.copysign(pivot, mirror[0])
+            rest = factor[rank : j + 1, j:]
+            rest -= np.outer(mirror * (2 / (mirror @ mirror)), mirror @ rest)
+        rank += bool(kept[j])
+        factor[rank:, j] = 0
+    return factor, kept
+
+
+def _null_space(upper: Floats, kept: Bools, scale: Floats) -> Floats:
+    basis = np.zeros((len(kept), len(kept) - len(upper)))
+    basis[kept] = -back_solve(upper[:, kept], upper[:, ~kept])
+    basis[~kept] = np.eye(basis.shape[1])
+    orthonormal: Floats = np.linalg.qr(basis * scale[:, None])[0]
+    return orthonormal / scale[:, None]
+
+
+Rows = Callable[[slice], tuple[Floats, Floats, Floats | None]]
+"""A block of rows: the columns of X (transposed), y, and the weights."""
+
+
+def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
+    """Win back the digits that an ill-conditioned problem or large residuals cost.
+
+    Each step corrects by the normal equations, with both y - Xb and X'r carried in twice the
+    working precision (Björck). Refining y - Xb alone stalls when the residuals are large.
+    """
+    width, inverse = len(solution.kept), solution.inverse
+    reach = row_norms(inverse)
+    residual = np.sqrt(solution.residual_sum_sq)
+    error = EPSILON * reach * (solution.size + residual * (reach @ solution.scale))
+    # A coefficient near zero is only as well known as its standard error.
+    yardstick = np.maximum(np.abs(solution.coefficients), reach * residual / np.sqrt(n_rows))
+    tolerance = yardstick * (1e-13 if n_rows * width <= _CHEAP_REFINEMENT else 1e-9)
+    if (error <= tolerance).all():
+        return solution
+    coefficients, blocks = solution.coefficients, row_blocks(n_rows, 8 * width)
+    for _ in range(_REFINEMENT_STEPS):
+        parts = map_blocks(lambda b, at=coefficients: _gradient(*rows(b), at), blocks)  # type: ignore[misc]
+        gradient = np.add(*compensated.total(np.concatenate([part[0] for part in parts]), axis=0))
+        step = gradient @ inverse
+        sum_sq = max(sum(part[1] for part in parts) - float(step @ step), 0.0)
+        if not np.isfinite(sum_sq):
+            return solution
+        coefficients = coefficients + inverse @ step
+        if (np.abs(inverse @ step) <= 1e3 * tolerance).all():
+            break
+    return replace(solution, coefficients=coefficients, residual_sum_sq=sum_sq)
+
+
+def _gradient(
+    columns: Floats, response: Floats, weights: Floats | None, coefficients: Floats
+) -> tuple[Floats, float]:
+    """X'Wr as two rows that add up to it, and r'Wr."""
+    fitted, fitted_low = compensated.dot(columns, coefficients[:, None], axis=0)
+    residual, low = compensated.add(response, -fitted)
+    residual, low = compensated.add(residual, low - fitted_low)
+    weighted = residual
+    if weights is not None:
+        weighted, rounding = compensated.multiply(residual, weights)
+        low = low * weights + rounding
+    gradient, gradient_low = compensated.dot(columns, weighted, axis=1)
+    return np.array([gradient, gradient_low + columns @ low]), float(residual @ weighted)

@@ -1,0 +1,79 @@
+"""Upper triangles R with R'R = A'A: all that least squares needs to know of a tall matrix A."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from operator import iadd
+
+import numpy as np
+from scipy.linalg import lapack
+
+from estimable.core.arrays import Bools, Floats
+from estimable.numerics.blocks import reduce_blocks, row_blocks
+
+# A cross-product loses twice the digits that QR does: at this condition number, six of sixteen.
+_GRAM_CONDITION = 1e3
+_PANEL = 16
+
+
+def triangle_of(matrix: Floats) -> Floats:
+    """The square R of a Householder QR, with zero rows where the matrix is short."""
+    n_rows, width = matrix.shape
+    triangle = np.zeros((width, width))
+    if size := min(n_rows, width):
+        packed = lapack.dgeqrt(min(size, _PANEL), matrix)[0]
+        np.copyto(triangle[:size], packed[:size], where=_upper(width)[:size])
+    return triangle
+
+
+def with_rows(triangle: Floats, rows: Floats) -> Floats:
+    """The triangle after further rows join its matrix."""
+    joined: Floats = lapack.dtpqrt(0, min(len(triangle), _PANEL), triangle, rows)[0]
+    return joined
+
+
+def reduce_rows(columns_of: Callable[[slice], Floats], n_rows: int, width: int) -> Floats:
+    """The triangle of a matrix that never exists whole. `columns_of` gives a block, transposed."""
+    blocks = row_blocks(n_rows, width)
+    if len(blocks) > 1:
+        gram = reduce_blocks(lambda rows: _gram(columns_of(rows)), iadd, blocks)
+        if (triangle := well_conditioned_root(gram)) is not None:
+            return triangle
+    return reduce_blocks(lambda rows: triangle_of(columns_of(rows).T), with_rows, blocks)
+
+
+def well_conditioned_root(gram: Floats) -> Floats | None:
+    """The Cholesky factor of a cross-product, unless it would lose too many digits."""
+    scale = np.sqrt(np.diag(gram))
+    if not (np.isfinite(scale).all() and scale.all()):
+        return None
+    scaled, failed = lapack.dpotrf(gram / np.outer(scale, scale), clean=True)
+    # With unit columns, the longest row of the inverse is the root of the largest variance
+    # inflation. It bounds the loss without growing with the number of columns.
+    if failed or not row_norms(invert(scaled)).max() < _GRAM_CONDITION / 10:
+        return None
+    root: Floats = scaled * scale
+    return root
+
+
+def invert(triangle: Floats) -> Floats:
+    inverse: Floats = lapack.dtrtri(triangle)[0] if len(triangle) else triangle
+    return inverse
+
+
+def back_solve(triangle: Floats, right: Floats, transposed: bool = False) -> Floats:
+    solved: Floats = lapack.dtrtrs(triangle, right, trans=transposed)[0] if right.size else right
+    return solved
+
+
+def row_norms(matrix: Floats) -> Floats:
+    norms: Floats = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    return norms
+
+
+def _gram(columns: Floats) -> Floats:
+    return columns @ columns.T
+
+
+@lru_cache(maxsize=16)
+def _upper(width: int) -> Bools:
+    return ~np.tri(width, k=-1, dtype=bool)
