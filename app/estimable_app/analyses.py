@@ -13,12 +13,12 @@ from estimable.core.analysis import Analysis
 from estimable_app.bodies import receive_body
 from estimable_app.renderings import Rendering
 from estimable_app.settings import Settings
+from estimable_app.sources import sources_of
 from estimable_app.submissions import Submission, submit
 
 _T = TypeVar("_T")
 
-# Below these, handing work to a thread costs more than it could hold up the event loop.
-_SMALL_BODY_BYTES = 32_768
+# Below this, handing work to a thread costs more than it could hold up the event loop.
 _SHORT_SECONDS = 0.005
 
 
@@ -33,17 +33,18 @@ def route_for(analysis: Analysis[Any], settings: Settings) -> Route:
         rendering = Rendering.choose(
             analysis, request.query_params, request.headers.get("accept", "")
         )
-        body = await receive_body(request, settings.max_body_bytes)
+        body = await receive_body(request, settings)
 
         def prepare() -> tuple[Submission, float]:
-            submission = submit(analysis, body)
+            submission = submit(analysis, body, sources_of(request))
             return replace(
                 submission, request=rendering.focus(submission.request)
             ), submission.cost()
 
-        submission, cost = await _run(prepare, here=body.size < _SMALL_BODY_BYTES)
+        is_light = body.is_light
+        submission, cost = await _run(prepare, here=is_light)
         return await _run(
-            lambda: rendering.respond(submission.answer()), here=cost < _SHORT_SECONDS
+            lambda: rendering.respond(submission.answer()), here=is_light and cost < _SHORT_SECONDS
         )
 
     return Route(path_of(analysis), endpoint, methods=["POST"])

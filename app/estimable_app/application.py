@@ -1,19 +1,28 @@
 """The FastAPI application."""
 
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cache
 from typing import Literal
 
+import anyio
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
-from estimable_app import VERSION, problems
+from estimable_app import VERSION, datasets, problems
 from estimable_app.analyses import route_for
 from estimable_app.schema import add_analyses
 from estimable_app.settings import Settings
+from estimable_app.storage.store import Store
+
+_SWEEP_SECONDS = 600
 
 
 class Health(BaseModel):
@@ -27,10 +36,18 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=VERSION,
         summary="Linear-model statistics behind one typed HTTP API.",
         routes=[route_for(analysis, settings) for analysis in CATALOG.values()],
-        exception_handlers={Refusal: problems.on_refusal, HTTPException: problems.on_http_error},
+        exception_handlers={
+            Refusal: problems.on_refusal,
+            HTTPException: problems.on_http_error,
+            RequestValidationError: problems.on_invalid_query,
+            ClientDisconnect: problems.on_disconnect,
+        },
+        lifespan=_lifespan,
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
+    app.state.store = Store(settings)
+    app.include_router(datasets.router)
 
     @app.get("/healthz", tags=["operations"], operation_id="healthz")
     async def healthz() -> Health:
@@ -40,3 +57,20 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     own_routes = app.openapi
     app.openapi = cache(lambda: add_analyses(own_routes()))  # type: ignore[method-assign]
     return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_sweep_regularly, app.state.store)
+        yield
+        tasks.cancel_scope.cancel()
+
+
+async def _sweep_regularly(store: Store) -> None:
+    while True:
+        try:
+            await anyio.to_thread.run_sync(store.sweep, abandon_on_cancel=True)
+        except Exception:
+            logging.getLogger(__name__).exception("Expired data sets could not be removed.")
+        await anyio.sleep(_SWEEP_SECONDS)

@@ -1,5 +1,6 @@
 """HTTP bodies, JSON or multipart, as the fields of a request and an optional file."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,12 @@ from starlette.requests import Request
 from starlette.types import Message
 
 from estimable.core.errors import Refusal
+from estimable_app.settings import Settings
+
+ONE_FILE = "The part `data` must be one file. With curl, write -F data=@file.csv."
+
+# Below this, handing work to a thread costs more than it could hold up the event loop.
+_SMALL_BODY_BYTES = 32_768
 
 
 @dataclass(frozen=True)
@@ -18,8 +25,10 @@ class Body:
     file: bytes | None = None
 
     @property
-    def size(self) -> int:
-        return len(self.json) + len(self.file or b"")
+    def is_light(self) -> bool:
+        """Short, and with no file or stored data set to wait for."""
+        is_short = self.file is None and len(self.json) < _SMALL_BODY_BYTES
+        return is_short and b'"csv"' not in self.json and b'"dataset"' not in self.json
 
     def fields(self) -> dict[str, Any]:
         try:
@@ -35,21 +44,20 @@ class Body:
         return fields
 
 
-async def receive_body(request: Request, most_bytes: int) -> Body:
-    request = limited(request, most_bytes)
+async def receive_body(request: Request, settings: Settings) -> Body:
+    request = limited(request, settings, "max_body_bytes")
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
         return Body(await request.body())
-    async with request.form(max_part_size=most_bytes) as form:
+    async with request.form(max_part_size=settings.max_body_bytes) as form:
         return await _from_form(form)
 
 
-def limited(request: Request, most_bytes: int) -> Request:
+def limited(request: Request, settings: Settings, limit: str) -> Request:
     """The same request, refused as soon as its body is known to be too long."""
     received = 0
 
     def check(size: int) -> None:
-        if size > most_bytes:
-            raise Refusal("too_large", f"The body has more than {most_bytes:,} bytes. Send less.")
+        settings.check(limit, size, "The body")
 
     async def receive() -> Message:
         nonlocal received
@@ -71,15 +79,18 @@ async def _from_form(form: FormData) -> Body:
     if len(files) > 1 or (
         files and not isinstance(form["data"], UploadFile) and b"\n" not in files[0]
     ):
-        detail = "The part `data` must be one file. With curl, write -F data=@file.csv."
-        raise Refusal("invalid_request", detail, "/data")
-    file = files[0] if files else None
+        raise Refusal("invalid_request", ONE_FILE, "/data")
+    return Body(fields_of_form(parts), files[0] if files else None)
+
+
+def fields_of_form(parts: Mapping[str, Sequence[bytes]]) -> bytes:
+    """As JSON: the part `request`, or else all the parts as fields."""
     if "request" not in parts:
         values = {name: [_form_value(part) for part in found] for name, found in parts.items()}
-        return Body(orjson.dumps({n: v if len(v) > 1 else v[0] for n, v in values.items()}), file)
+        return orjson.dumps({n: v if len(v) > 1 else v[0] for n, v in values.items()})
     if sum(map(len, parts.values())) > 1:
         raise Refusal("invalid_request", "Send either one part `request` or form fields, not both.")
-    return Body(parts["request"][0], file)
+    return parts["request"][0]
 
 
 def _form_value(part: bytes) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
+from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -13,6 +14,13 @@ from estimable.core.errors import Code, Refusal, quote
 from estimable.core.request import field_errors
 
 MEDIA_TYPE = "application/problem+json"
+REFUSED: dict[str, Any] = {
+    "description": "The request is refused.",
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+"""Every route's 4XX response, in OpenAPI."""
+
+_RETRY_SECONDS = "5"
 
 _STATUS: dict[Code, int] = {
     "unauthorized": 401,
@@ -45,6 +53,13 @@ class InvalidFields(Refusal):
         super().__init__("invalid_request", " ".join(faults))
 
 
+def validated(model: type[BaseModel], fields: dict[str, Any]) -> Any:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidFields(error, fields) from None
+
+
 def problem_of(refusal: Refusal, status: int | None = None) -> Problem:
     fields: Sequence[tuple[str, str]] = []
     if isinstance(refusal, InvalidFields):
@@ -67,7 +82,19 @@ def problem_response(problem: Problem, headers: Mapping[str, str] | None = None)
 
 async def on_refusal(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
-    return problem_response(problem_of(refusal))
+    headers = {"Retry-After": _RETRY_SECONDS} if refusal.code == "overloaded" else None
+    return problem_response(problem_of(refusal), headers)
+
+
+async def on_invalid_query(request: Request, error: Exception) -> Response:
+    assert isinstance(error, RequestValidationError)
+    detail = " ".join(f"`{fault['loc'][-1]}`: {fault['msg']}." for fault in error.errors())
+    return problem_response(problem_of(Refusal("invalid_request", detail)))
+
+
+async def on_disconnect(request: Request, error: Exception) -> Response:
+    """Nobody is left to read this, but a traceback in the log would mislead."""
+    return problem_response(problem_of(Refusal("invalid_request", "The body is cut short.")))
 
 
 async def on_http_error(request: Request, error: Exception) -> Response:

@@ -12,10 +12,12 @@ from estimable.core.analysis import Analysis
 from estimable.core.context import Note
 from estimable.core.glossary import GLOSSARY
 from estimable.core.table import Table
-from estimable_app import problems
+from estimable_app import datasets, problems
 from estimable_app.analyses import path_of
+from estimable_app.reading.options import ReadOptions
 from estimable_app.renderings import FORMATS, NOTES_HEADER
 from estimable_app.submissions import Provenance, body_type, fields_type
+from estimable_app.uploads import InlineUpload, UploadFields
 
 Json = dict[str, Any]
 
@@ -55,7 +57,7 @@ def result_type(
 
 
 def add_analyses(document: Json) -> Json:
-    models: list[type[BaseModel]] = [problems.Problem]
+    models: list[type[BaseModel]] = [problems.Problem, InlineUpload, UploadFields]
     tables = {table for analysis in CATALOG.values() for table in analysis.table_types.values()}
     rows, paths = {table: row_type(table) for table in tables}, {}
     for analysis in CATALOG.values():
@@ -65,6 +67,7 @@ def add_analyses(document: Json) -> Json:
         paths[path_of(analysis)] = {"post": _operation(analysis, bodies, result)}
     _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
     document["paths"] = paths | document["paths"]
+    document["paths"][datasets.PATH]["post"] |= _upload()
     document.setdefault("components", {}).setdefault("schemas", {}).update(found["$defs"])
     return document
 
@@ -100,12 +103,28 @@ def _operation(analysis: Analysis[Any], bodies: list[Any], result: type[BaseMode
                 },
                 "content": renderings | {"application/json": {"schema": _ref(result)}},
             },
-            "4XX": {
-                "description": "The request is refused.",
-                "content": {problems.MEDIA_TYPE: {"schema": _ref(problems.Problem)}},
-            },
+            "4XX": problems.REFUSED,
         },
     }
+
+
+def _upload() -> Json:
+    file = {"type": "string", "format": "binary"}
+    parts = {"data": file, "request": _ref(UploadFields)}
+    content = {
+        "multipart/form-data": {
+            "schema": {"type": "object", "properties": parts, "required": ["data"]},
+            "encoding": {"request": {"contentType": "application/json"}},
+        },
+        "application/json": {"schema": _ref(InlineUpload)},
+        "application/octet-stream": {"schema": file},
+    }
+    read = {"content": {"application/json": {"schema": _ref(ReadOptions)}}}
+    parameters = [
+        {"name": "read", "in": "query", "description": "For a raw body."} | read,
+        {"name": "expires_in", "in": "query", "schema": {"type": "number", "exclusiveMinimum": 0}},
+    ]
+    return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 
 
 def _query(name: str, choices: list[str], description: str) -> Json:

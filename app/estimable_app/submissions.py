@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import BaseModel, Field, create_model
 
 from estimable.core.analysis import NO_DATA, Analysis, Result
 from estimable.core.context import Host
@@ -16,8 +16,9 @@ from estimable.core.request import Request
 from estimable.core.source import Source
 from estimable_app import VERSION
 from estimable_app.bodies import Body
-from estimable_app.problems import InvalidFields
-from estimable_app.reading import ReadOptions, read_file
+from estimable_app.problems import validated
+from estimable_app.reading.options import ReadOptions
+from estimable_app.sources import NO_OPTIONS, Sources
 
 
 class Provenance(BaseModel):
@@ -35,18 +36,27 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class _Host(Host):
+    sources: Sources
+    options: ReadOptions
+
+    def load(self, source: Source) -> Dataset:
+        return self.sources.load(source, self.options)
+
+
+@dataclass(frozen=True)
 class Submission:
     analysis: Analysis[Any]
     request: Request
     data: Dataset
     data_sha256: str
+    sources: Sources
 
     def cost(self) -> float:
         return self.request.cost(self.data)
 
     def answer(self) -> Answer:
-        options = getattr(self.request, "read", ReadOptions())
-        host = Host(load=lambda source: _load(source, options))
+        host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS))
         result = self.analysis.run(self.request, self.data, host)
         fields = self.request.model_dump(mode="json")
         return Answer(
@@ -69,34 +79,27 @@ def body_type(analysis: Analysis[Any]) -> type[BaseModel]:
     return create_model(analysis.request_type.__name__, __base__=fields_type(analysis), data=data)
 
 
-def submit(analysis: Analysis[Any], body: Body) -> Submission:
+def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
     fields = body.fields()
     if not analysis.takes_data:
         if body.file is not None:
             raise Refusal("invalid_request", f"{analysis.name} takes no file.", "/data")
-        request = _validate(analysis.request_type, fields)
-        data = {
+        request = validated(analysis.request_type, fields)
+        held = {
             n: fields.get(n) for n, field in type(request).model_fields.items() if field.exclude
         }
-        return Submission(analysis, request, NO_DATA, _digest(orjson.dumps(data)))
+        return Submission(analysis, request, NO_DATA, _digest(orjson.dumps(held)), sources)
     if body.file is not None:
-        request = _validate(fields_type(analysis), fields)
-        return Submission(analysis, request, read_file(body.file, request.read), _digest(body.file))
-    request = _validate(body_type(analysis), fields)
+        request = validated(fields_type(analysis), fields)
+        data = sources.file(body.file, request.read)
+        return Submission(analysis, request, data, _digest(body.file), sources)
+    request = validated(body_type(analysis), fields)
     source = request.data
+    if source.dataset is not None:
+        return Submission(analysis, request, *sources.stored(source.dataset, request.read), sources)
     content = orjson.dumps(fields["data"]) if source.csv is None else source.csv.encode()
-    return Submission(analysis, request, _load(source, request.read), _digest(content))
-
-
-def _validate(request_type: type[BaseModel], fields: dict[str, Any]) -> Any:
-    try:
-        return request_type.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidFields(error, fields) from None
-
-
-def _load(source: Source, options: ReadOptions) -> Dataset:
-    return source.inline() if source.csv is None else read_file(source.csv.encode(), options)
+    data = sources.load(source, request.read)
+    return Submission(analysis, request, data, _digest(content), sources)
 
 
 def _digest(content: bytes) -> str:

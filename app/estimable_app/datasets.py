@@ -1,0 +1,148 @@
+"""The routes of stored data sets."""
+
+import shutil
+from itertools import islice
+from typing import Annotated, Any
+
+import orjson
+from anyio import CancelScope, to_thread
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+from estimable.core.columns import NumberColumn
+from estimable_app import problems
+from estimable_app.sources import Sources, sources_of
+from estimable_app.storage.layout import FILE, ColumnType, Entry, Manifest, StoredTable
+from estimable_app.storage.store import room_on_disk
+from estimable_app.uploads import receive_upload, store_upload
+
+PATH = "/v1/datasets"
+
+_PREVIEW_CELLS = 1_000_000
+
+
+class ColumnInfo(BaseModel):
+    name: str
+    type: ColumnType = Field(description="A `text` column may be numbers with text among them.")
+    missing: int | None = Field(description="The number of missing cells.")
+    n_levels: int | None = Field(description="The number of distinct texts.")
+    levels: list[str] | None = Field(description="In their default order, if 1,000 or fewer.")
+    problem: str | None = Field(description="Why the column is unreadable.")
+
+
+class DatasetInfo(Manifest):
+    columns: list[ColumnInfo]
+
+
+class DatasetList(BaseModel):
+    datasets: list[Manifest]
+    next: str | None = Field(description="The value of `after` for the next page.")
+
+
+class DatasetRows(BaseModel):
+    rows: list[dict[str, float | str | None]]
+    offset: int
+    total: int
+
+
+async def _sources(request: Request) -> Sources:
+    return sources_of(request)
+
+
+Caller = Annotated[Sources, Depends(_sources)]
+router = APIRouter(prefix=PATH, tags=["data sets"], responses={"4XX": problems.REFUSED})
+
+
+@router.post("", status_code=201, response_model=DatasetInfo, operation_id="create_dataset")
+async def create_dataset(request: Request, sources: Caller) -> Response:
+    """Store a file or inline data, to analyse it by its id."""
+    with room_on_disk():
+        draft = sources.store.new_draft()
+        try:
+            upload = await receive_upload(request, draft, sources)
+            manifest = await to_thread.run_sync(store_upload, upload, sources)
+        finally:
+            with CancelScope(shield=True):
+                await to_thread.run_sync(shutil.rmtree, draft, True)
+    content = await to_thread.run_sync(_describe, manifest, sources)
+    return Response(content, 201, {"Location": f"{PATH}/{manifest.id}"}, "application/json")
+
+
+@router.get("", operation_id="list_datasets")
+def list_datasets(
+    sources: Caller, limit: Annotated[int, Query(ge=1, le=1000)] = 100, after: str | None = None
+) -> DatasetList:
+    """The newest first."""
+    found = list(islice(sources.store.manifests(sources.owner, after), limit + 1))
+    return DatasetList(datasets=found[:limit], next=found[limit - 1].id if found[limit:] else None)
+
+
+@router.get("/{id}", response_model=DatasetInfo, operation_id="get_dataset")
+def get_dataset(id: str, sources: Caller) -> Response:
+    """Its columns, and how it was read."""
+    content = _describe(sources.store.manifest(sources.owner, id), sources)
+    return Response(content, media_type="application/json")
+
+
+@router.get("/{id}/rows", response_model=DatasetRows, operation_id="get_dataset_rows")
+def get_dataset_rows(
+    id: str,
+    sources: Caller,
+    offset: Annotated[int, Query(ge=0, le=10**15)] = 0,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+) -> Response:
+    """Rows as they were read, up to a million cells at a time."""
+    table = sources.store.open(sources.owner, sources.store.manifest(sources.owner, id))
+    rows = slice(offset, offset + min(limit, max(_PREVIEW_CELLS // len(table.entries), 1)))
+    total = table.contents.rows
+    columns = [_cells(table, entry, rows) for entry in table.entries]
+    names = [entry["name"] for entry in table.entries]
+    records = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    content = orjson.dumps({"rows": records, "offset": offset, "total": total})
+    return Response(content, media_type="application/json")
+
+
+@router.get("/{id}/file", response_class=FileResponse, operation_id="get_dataset_file")
+def get_dataset_file(id: str, sources: Caller) -> Response:
+    """The bytes that were uploaded."""
+    manifest = sources.store.manifest(sources.owner, id)
+    return FileResponse(
+        sources.store.locate(sources.owner, manifest, FILE),
+        media_type="application/octet-stream",
+        filename=manifest.name or manifest.id,
+        headers={"X-Content-Type-Options": "nosniff"},
+    )
+
+
+@router.delete("/{id}", status_code=204, operation_id="delete_dataset")
+def delete_dataset(id: str, sources: Caller) -> None:
+    """Remove it, with its original."""
+    sources.store.delete(sources.owner, id)
+
+
+def _describe(manifest: Manifest, sources: Sources) -> bytes:
+    table = sources.store.open(sources.owner, manifest)
+    columns = [
+        {
+            "name": entry["name"],
+            "type": entry["type"],
+            "missing": entry.get("missing"),
+            "n_levels": entry.get("n_levels"),
+            "levels": entry.get("levels"),
+            "problem": entry["refusal"][1] if "refusal" in entry else None,
+        }
+        for entry in table.entries
+    ]
+    return orjson.dumps(manifest.model_dump(mode="json") | {"columns": columns})
+
+
+def _cells(table: StoredTable, entry: Entry, rows: slice) -> list[Any]:
+    if entry["type"] == "unreadable":
+        return [None] * len(range(table.contents.rows)[rows])
+    column = table.column(entry)
+    if isinstance(column, NumberColumn):
+        return list(column.values[rows].tolist())
+    texts = column.vocabulary.texts
+    return [None if code < 0 else texts[code] for code in column.codes[rows].tolist()]

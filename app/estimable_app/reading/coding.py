@@ -1,0 +1,143 @@
+"""A column's chunks as what the engine takes: numbers, or codes into distinct texts."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from unicodedata import normalize
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from estimable.core.arrays import Floats, Ints
+from estimable.core.columns import FILE_MARKS
+from estimable.core.errors import quote
+from estimable.core.factor import MISSING
+from estimable_app.reading.cells import EXACT_INTEGERS, Chunk, as_texts, holds, per_cell, trimmed
+from estimable_app.reading.spelling import Spelling
+from estimable_app.reading.spool import Spool
+
+_MARKS = pa.array(["", *FILE_MARKS])
+_NO_TEXT = pa.scalar(None, pa.string())
+_PROBED_CELLS = 64
+_ROWS_PER_MERGE = 1_000_000
+
+
+class NotNumbers(Exception):
+    """A column has text in it."""
+
+
+@dataclass
+class Coder:
+    spool: Spool
+    place: int
+    spelling: Spelling
+
+    def numbers(self) -> Iterator[Floats]:
+        """Raises `NotNumbers` on reaching the first text."""
+        if self.place in self.spool.categorical:
+            raise NotNumbers
+        has_numbers = False
+        for chunk in self.spool.chunks(self.place):
+            values = self._numbers_in(chunk).to_numpy(zero_copy_only=False)
+            has_numbers = has_numbers or not np.isnan(values).all()
+            yield values
+        if not has_numbers and any(t.null_count < len(t) for t in self.spool.written(self.place)):
+            raise NotNumbers  # with no number beside it, NA may be a level
+
+    def codes(self, texts: list[str]) -> Iterator[Ints]:
+        """Fills `texts` once the last codes are taken."""
+        known = pa.array([], pa.large_string())
+        for group in _groups(self.spool.chunks(self.place)):
+            coded = [self._coded(chunk) for chunk in group]
+            found = self._tidy(pa.concat_arrays([chunk.dictionary for chunk in coded]))
+            merged = pc.dictionary_encode(pa.concat_arrays([known, found.cast(known.type)]))
+            new_codes = merged.indices[len(known) :].fill_null(MISSING)
+            known = merged.dictionary
+            subject = f"Column {quote(self.spool.names[self.place])}"
+            self.spool.settings.check("max_levels", len(known), subject)
+            for chunk in coded:
+                own, new_codes = (
+                    new_codes[: len(chunk.dictionary)],
+                    new_codes[len(chunk.dictionary) :],
+                )
+                yield own.take(chunk.indices).fill_null(MISSING).to_numpy()
+        texts += known.to_pylist()
+
+    @cached_property
+    def _decimal(self) -> str:
+        return self.spelling.decimal_of(self.place)
+
+    def _plain(self, texts: pa.Array) -> pa.Array:
+        return self.spelling.respell(trimmed(texts), self._decimal)
+
+    def _flat(self, chunk: Chunk) -> pa.Array:
+        return pc.coalesce(chunk.field("number"), self._plain(chunk.field("text")))
+
+    def _numbers_in(self, chunk: Chunk) -> pa.Array:
+        if pa.types.is_float64(chunk.type):
+            return chunk
+        if pa.types.is_struct(chunk.type):
+            return _parse(_unmarked(self._flat(chunk)))
+        return per_cell(chunk, self._read_numbers)
+
+    def _read_numbers(self, texts: pa.Array) -> pa.Array:
+        """Most columns need no respelling, or just the comma changed, so that is tried first."""
+        if self._decimal == "." or not holds(texts, "."):
+            quick = texts if self._decimal == "." else pc.replace_substring(texts, ",", ".")
+            with suppress(NotNumbers):
+                return _parse(quick)
+            with suppress(NotNumbers):
+                return _parse(_unmarked(trimmed(quick)))
+        if len(texts) > _PROBED_CELLS:
+            self._read_numbers(texts[:_PROBED_CELLS])
+        return _parse(_unmarked(self._plain(texts)))
+
+    def _coded(self, chunk: Chunk) -> pa.DictionaryArray:
+        """With numbers spelled plainly in its dictionary, which may therefore repeat a text."""
+        if pa.types.is_struct(chunk.type):
+            return pc.dictionary_encode(self._flat(chunk))
+        if pa.types.is_float64(chunk.type):
+            return pc.dictionary_encode(as_texts(chunk))
+        coded = pc.dictionary_encode(chunk)
+        tidy = trimmed if self.place in self.spool.categorical else self._plain
+        return pa.DictionaryArray.from_arrays(coded.indices, tidy(coded.dictionary), safe=False)
+
+    def _tidy(self, texts: pa.Array) -> pa.Array:
+        """An accent makes the same level whether or not it is a character of its own."""
+        accented = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
+        composed = [normalize("NFC", text) for text in texts.filter(accented).to_pylist()]
+        texts = pc.replace_with_mask(texts, accented, pa.array(composed, pa.string()))
+        return pc.if_else(pc.equal(texts, ""), _NO_TEXT, texts)
+
+
+def _unmarked(texts: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(texts, _MARKS), _NO_TEXT, texts)
+
+
+def _parse(texts: pa.Array) -> pa.Array:
+    try:
+        if len(texts) > 16 * _PROBED_CELLS:  # a cast goes on after it has failed, and slowly
+            texts[:_PROBED_CELLS].cast(pa.float64())
+        numbers = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        raise NotNumbers from None
+    values = numbers.to_numpy(zero_copy_only=False)
+    all_small = np.count_nonzero(np.abs(values) < EXACT_INTEGERS) + numbers.null_count == len(texts)
+    # Arrow takes nan, which is no mark; and long ids would merge as floats.
+    if not all_small and pc.match_substring_regex(texts, r"(?i)nan|^[-+]?\d{16,}$").true_count:
+        raise NotNumbers
+    return numbers
+
+
+def _groups(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+    group: list[Chunk] = []
+    rows = 0
+    for chunk in chunks:
+        group.append(chunk)
+        if (rows := rows + len(chunk)) >= _ROWS_PER_MERGE:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group

@@ -1,0 +1,58 @@
+"""Parquet and Arrow."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from estimable_app.reading.cells import chunk_of_arrow
+from estimable_app.reading.spool import Spool
+
+_BATCH_CELLS = 2**24
+_BATCH_ROWS = 2**20
+
+
+def read_parquet(path: Path, spool: Spool) -> None:
+    with pq.ParquetFile(path) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+    groups = range(metadata.num_row_groups)
+    unpacked = sum(metadata.row_group(group).total_byte_size for group in groups)
+    spool.expect(metadata.num_rows, len(schema), unpacked)
+    # Text stays coded as the file has it: spelled out, it could be of any size.
+    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    with pq.ParquetFile(
+        path, metadata=metadata, read_dictionary=texts, pre_buffer=False, buffer_size=2**16
+    ) as file:
+        _add_batches(spool, schema, file.iter_batches(_batch_rows(schema)))
+
+
+def read_arrow_file(path: Path, spool: Spool) -> None:
+    with pa.OSFile(str(path)) as file:
+        reader = pa.ipc.open_file(file)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+        _add_batches(spool, reader.schema, map(_validated, batches))
+
+
+def read_arrow_stream(path: Path, spool: Spool) -> None:
+    with pa.OSFile(str(path)) as file:
+        reader = pa.ipc.open_stream(file)
+        _add_batches(spool, reader.schema, map(_validated, reader))
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow trusts a file's offsets and codes until it is asked to check them."""
+    batch.validate(full=True)
+    return batch
+
+
+def _batch_rows(schema: pa.Schema) -> int:
+    return min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1) + 1)
+
+
+def _add_batches(spool: Spool, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    spool.add_columns(schema.names)
+    spool.categorical |= {i for i, kind in enumerate(schema.types) if pa.types.is_dictionary(kind)}
+    for batch in batches:
+        spool.expect(spool.rows + len(batch), len(schema))
+        spool.add_rows(len(batch), batch.columns, chunk_of_arrow)

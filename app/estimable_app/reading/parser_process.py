@@ -1,0 +1,112 @@
+"""A program that runs the parsers of spreadsheets and of statistical packages' files.
+
+They build a whole file in memory, hold the interpreter meanwhile, and abort if memory runs out:
+one stray cell in a sheet's far corner is enough. So they get a process of their own, which
+imports nothing else of the service, and writes its findings to standard output as pickles.
+"""
+
+import json
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+_BATCH_CELLS = 500_000
+_BYTES_PER_CELL = 128
+_BASE_BYTES = 2**30
+
+
+def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]:
+    """The sheets' names and the one chosen; its number of cells; then batches of its rows."""
+    import python_calamine as calamine
+
+    book = calamine.CalamineWorkbook.from_path(path)
+    sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+    names = [s.name for s in sheets]
+    if wanted is None:
+        visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
+        name = next(visible, None)
+    else:  # a number may name a sheet too, such as 2024
+        by_number = {str(number): name for number, name in enumerate(names, 1)}
+        by_name = {name: name for name in names}
+        choices = by_name | by_number if isinstance(wanted, int) else by_number | by_name
+        name = choices.get(str(wanted))
+    yield names, name
+    if name is None:
+        return
+    found = book.get_sheet_by_name(name)
+    yield found.height * found.width
+    if found.start is None or found.height * found.width > most_cells:
+        return
+    rows: list[list[Any]] = found.to_python(preserve_errors=True, empty_as_none=True)
+    with suppress(calamine.MergedCellsNotSupported):
+        _fill_merged(rows, found.start, found.merged_cell_ranges)
+    size = _BATCH_CELLS // found.width + 1
+    for start in range(0, len(rows), size):
+        yield [
+            (number, [c.value if isinstance(c, calamine.CellError) else c for c in cells])
+            for number, cells in enumerate(rows[start : start + size], found.start[0] + start + 1)
+        ]
+
+
+def _fill_merged(rows: list[list[Any]], origin: tuple[int, int], ranges: list[Any]) -> None:
+    """A cell merged downwards belongs to each of its rows. What a merge hides is dropped."""
+    fills = []
+    for (top, left), (bottom, right) in ranges:
+        top, bottom, left, right = (
+            top - origin[0],
+            bottom - origin[0],
+            left - origin[1],
+            right - origin[1],
+        )
+        if not (0 <= top < len(rows) and 0 <= left < len(rows[0])):
+            continue
+        value, width = rows[top][left], len(rows[top][left : right + 1])
+        for row in rows[top : bottom + 1]:
+            row[left : right + 1] = [None] * width
+        rows[top][left] = value
+        fills.append((rows[top + 1 : bottom + 1], left, value))
+    for below, column, value in fills:
+        for row in below:
+            if any(cell is not None for cell in row):
+                row[column] = value
+
+
+def variables(path: str, most_cells: int, reader: str, encoding: str | None) -> Iterator[Any]:
+    """The numbers of rows and columns; then each variable's name, cells, labels and precision."""
+    import pyreadstat
+
+    read = getattr(pyreadstat, reader)
+    options = {"output_format": "dict", "encoding": encoding}
+    _, about = read(path, metadataonly=True, **options)
+    width = max(about.number_columns, 1)
+    if (about.number_rows or 0) * width > most_cells:
+        yield about.number_rows, width
+        return
+    limit = 0 if about.number_rows else most_cells // width + 1
+    columns, _ = read(path, row_limit=limit, **options)
+    yield max(map(len, columns.values()), default=0), width
+    for name, cells in columns.items():
+        is_single = about.readstat_variable_types[name] == "float"
+        yield name, list(cells), about.variable_value_labels.get(name, {}), is_single
+        columns[name] = None
+
+
+def main() -> None:
+    task, path, most_cells, *arguments = json.loads(sys.argv[1])
+    if sys.platform == "linux":
+        import resource
+
+        most_bytes = _BASE_BYTES + _BYTES_PER_CELL * most_cells
+        with suppress(ValueError):  # a lower limit is in force
+            resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    parser: Any = {"sheet": sheet, "variables": variables}[task]
+    for finding in parser(path, most_cells, *arguments):
+        pickle.dump(finding, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

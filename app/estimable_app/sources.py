@@ -1,0 +1,58 @@
+"""Any source of data in a request, as the engine's `Dataset`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from starlette.requests import Request
+
+from estimable.core.dataset import Dataset
+from estimable.core.source import Source
+from estimable_app.reading.options import ReadOptions
+from estimable_app.storage.layout import FILE, StoredTable
+from estimable_app.storage.store import DEFAULT_OWNER, Store, room_on_disk
+
+NO_OPTIONS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The data that one caller can reach."""
+
+    store: Store
+    owner: str = DEFAULT_OWNER
+
+    def load(self, source: Source, options: ReadOptions) -> Dataset:
+        if source.dataset is not None:
+            return self.stored(source.dataset)[0]
+        if source.csv is not None:
+            return self.file(source.csv.encode(), options.but(encoding="utf-8"))
+        return source.inline()
+
+    def stored(self, id: str, options: ReadOptions = NO_OPTIONS) -> tuple[Dataset, str]:
+        """A data set and its digest. Other options than it was stored with mean reading it anew."""
+        manifest = self.store.manifest(self.owner, id)
+        options = manifest.read_requested.but(**options.model_dump(exclude_none=True))
+        if options == manifest.read_requested or not manifest.is_file:
+            return self.store.open(self.owner, manifest).data, manifest.sha256
+        self.store.settings.check("max_body_bytes", manifest.bytes, "A file that `read` applies to")
+        return self.file(self.store.locate(self.owner, manifest, FILE), options), manifest.sha256
+
+    def file(self, content: bytes | Path, options: ReadOptions) -> Dataset:
+        """By way of the stored form, so that a file means the same however it is sent."""
+        from estimable_app.storage.writer import write_file
+
+        with room_on_disk(), TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            path = content if isinstance(content, Path) else folder / FILE
+            if isinstance(content, bytes):
+                path.write_bytes(content)
+            settings = self.store.settings
+            contents = write_file(path, options, folder, settings, "max_unpacked_body_bytes")
+            table = StoredTable(contents, folder.joinpath)
+            table.map_all()  # the mappings outlive the files
+        return table.data
+
+
+def sources_of(request: Request) -> Sources:
+    return Sources(request.app.state.store)

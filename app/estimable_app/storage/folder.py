@@ -1,0 +1,62 @@
+"""Where data sets are kept; by default, in a folder."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Protocol
+from uuid import uuid4
+
+from estimable_app.storage.layout import MANIFEST
+
+
+class Backend(Protocol):
+    """A key is `owner/id`. What is absent raises `FileNotFoundError`."""
+
+    def publish(self, key: str, folder: Path) -> None:
+        """Take over a finished data set. It appears whole, or not at all."""
+
+    def manifest(self, key: str) -> bytes: ...
+
+    def locate(self, key: str, part: str) -> Path:
+        """A path on this machine."""
+
+    def children(self, owner: str = "") -> list[str]:
+        """An owner's ids; without one, the owners."""
+
+    def remove(self, key: str) -> None: ...
+
+
+class Folder:
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self._root, self._scratch = root, scratch
+
+    def publish(self, key: str, folder: Path) -> None:
+        target = self._root / key
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for path in [*folder.iterdir(), folder]:
+            flush(path)
+        folder.rename(target)
+        flush(target.parent)
+
+    def manifest(self, key: str) -> bytes:
+        return self.locate(key, MANIFEST).read_bytes()
+
+    def locate(self, key: str, part: str) -> Path:
+        return self._root / key / part
+
+    def children(self, owner: str = "") -> list[str]:
+        return [path.name for path in (self._root / owner).glob("*")]
+
+    def remove(self, key: str) -> None:
+        self._scratch.mkdir(exist_ok=True)
+        shutil.rmtree((self._root / key).rename(self._scratch / uuid4().hex), ignore_errors=True)
+
+
+def flush(path: Path) -> None:
+    """To the disk itself, so that a power cut cannot undo what was acknowledged."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

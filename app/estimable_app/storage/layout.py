@@ -1,0 +1,125 @@
+"""The stored form of a data set, and its columns as arrays over that form.
+
+    file            the original bytes
+    columns-0, ...  segments: columns one after the other, each whole, little-endian and aligned
+    columns.json    an `Entry` for each column
+    manifest.json   the `Manifest`, without which the rest does not count
+
+A numeric column is float64. A text column is its codes, then its texts as a JSON list.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, Vocabulary
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Code, Refusal
+from estimable_app.reading.options import ReadOptions
+
+FORMAT_VERSION = 1
+FILE, ENTRIES, MANIFEST = "file", "columns.json", "manifest.json"
+NUMBER_TYPE = "<f8"
+
+ColumnType = Literal["number", "text", "categorical", "unreadable"]
+
+
+class Contents(BaseModel):
+    rows: int
+    n_columns: int
+    format: str = Field(description="Of the file; or `columns`, `records` or `summary`.")
+    read: ReadOptions = Field(description="How the file was read.")
+    read_requested: ReadOptions = Field(description="The part of `read` that the upload set.")
+
+    @property
+    def is_file(self) -> bool:
+        return self.format not in ("columns", "records", "summary")
+
+
+class Manifest(Contents):
+    id: str
+    name: str | None = Field(description="The name of the uploaded file.")
+    sha256: str = Field(description="Of the original bytes.")
+    bytes: int = Field(description="The size of the original.")
+    stored_bytes: int = Field(description="The size of the original and the columns together.")
+    created_at: datetime
+    expires_at: datetime | None
+    format_version: int = Field(description="Of the stored form.")
+
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+
+
+class Entry(TypedDict):
+    """Where a column is; or, if it is unreadable, why."""
+
+    name: str
+    type: ColumnType
+    missing: NotRequired[int]
+    segment: NotRequired[int]
+    start: NotRequired[int]
+    dtype: NotRequired[str]
+    n_levels: NotRequired[int]
+    levels: NotRequired[list[str]]
+    text_bytes: NotRequired[int]
+    refusal: NotRequired[tuple[Code, str]]
+
+
+def segment_name(number: int) -> str:
+    return f"columns-{number}"
+
+
+class StoredTable:
+    """Read-only views of mapped segments. `locate` gives a part's path on this machine."""
+
+    def __init__(self, contents: Contents, locate: Callable[[str], Path]) -> None:
+        self.contents = contents
+        self.entries: list[Entry] = orjson.loads(locate(ENTRIES).read_bytes())
+        self.segment = cache(lambda number: _mapped(locate(segment_name(number))))
+        by_name = {entry["name"]: entry for entry in self.entries}
+        self.column = load = _loader(contents, self.segment)
+        names = (entry["name"] for entry in self.entries)
+        columns = Columns(names, lambda name: load(by_name[name]))
+        self.data = Dataset(columns, contents.rows, is_summary=contents.format == "summary")
+        self.weight = sum(1 + entry.get("n_levels", 0) for entry in self.entries)
+        """How many Python objects it may come to hold."""
+
+    def map_all(self) -> None:
+        for number in {entry["segment"] for entry in self.entries if "segment" in entry}:
+            self.segment(number)
+
+
+def _loader(
+    contents: Contents, segment: Callable[[int], NDArray[np.uint8]]
+) -> Callable[[Entry], Column]:
+    """Apart from the table, so that no cycle keeps the mappings of a dropped table alive."""
+    from_file = contents.is_file
+
+    def load(entry: Entry) -> Column:
+        if entry["type"] == "unreadable":
+            raise Refusal(*entry["refusal"])
+        content = segment(entry["segment"])
+        cells = np.frombuffer(content, entry["dtype"], contents.rows, entry["start"])
+        if entry["type"] == "number":
+            return NumberColumn(cells)
+        start = entry["start"] + cells.nbytes
+        texts = orjson.loads(content[start : start + entry["text_bytes"]].data)
+        return TextColumn(cells, Vocabulary(texts), entry["type"] == "categorical", from_file)
+
+    return load
+
+
+def _mapped(path: Path) -> NDArray[np.uint8]:
+    import pyarrow as pa  # unlike Python's, its mappings keep no file descriptor open
+
+    with pa.memory_map(str(path)) as file:
+        content = np.frombuffer(file.read_buffer(), np.uint8)
+    content.flags.writeable = False
+    return content

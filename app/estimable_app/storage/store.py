@@ -1,0 +1,199 @@
+"""The life of stored data sets: added, opened, listed, deleted and expired."""
+
+import errno
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
+from pathlib import Path
+from threading import Lock
+from typing import NamedTuple
+
+import orjson
+
+from estimable.core.errors import Refusal, quote
+from estimable_app.settings import Settings
+from estimable_app.storage.folder import Backend, Folder
+from estimable_app.storage.layout import (
+    FILE,
+    FORMAT_VERSION,
+    MANIFEST,
+    Contents,
+    Manifest,
+    StoredTable,
+)
+
+DEFAULT_OWNER = "default"
+ABANDONED_SECONDS = 24 * 3600
+
+_ID = re.compile("[0-9a-f]{32}")
+_OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
+
+
+class Original(NamedTuple):
+    """What is known of an upload before it is read."""
+
+    name: str | None
+    sha256: str
+    expires_in: float | None
+
+
+class Store:
+    """Each owner sees only its own data sets. Every method may block."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._scratch = settings.data_dir / "incoming"
+        self._open: dict[str, StoredTable] = {}
+        self._lock = Lock()
+
+    @cached_property
+    def _backend(self) -> Backend:
+        settings = self.settings
+        if settings.s3_url is None:
+            return Folder(settings.data_dir / "datasets", self._scratch)
+        from estimable_app.storage.bucket import Bucket
+
+        cache = settings.data_dir / "cache"
+        return Bucket(settings.s3_url, cache, settings.cache_bytes, self._scratch, self._close)
+
+    def new_draft(self) -> Path:
+        """A folder in which to build a data set. The caller removes it."""
+        self.settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self._scratch / secrets.token_hex(16)
+        draft.mkdir(parents=True)
+        return draft
+
+    def add(self, owner: str, draft: Path, contents: Contents, original: Original) -> Manifest:
+        now, lifetime = datetime.now(UTC), original.expires_in
+        manifest = Manifest(
+            **vars(contents),
+            # Ids sort by age.
+            id=f"{int(now.timestamp() * 1e6):014x}{secrets.token_hex(9)}",
+            name=original.name,
+            sha256=original.sha256,
+            bytes=(draft / FILE).stat().st_size,
+            stored_bytes=sum(path.stat().st_size for path in draft.iterdir()),
+            created_at=now,
+            expires_at=None if lifetime is None else now + timedelta(seconds=lifetime),
+            format_version=FORMAT_VERSION,
+        )
+        (draft / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+        self._backend.publish(f"{owner}/{manifest.id}", draft)
+        return manifest
+
+    def manifest(self, owner: str, id: str) -> Manifest:
+        """Asked anew each time, as another process may have deleted the data set."""
+        if not _ID.fullmatch(id):
+            raise _not_found(id)
+        with _present(id):
+            try:
+                fields = orjson.loads(self._backend.manifest(f"{owner}/{id}"))
+            except FileNotFoundError:
+                self._close(f"{owner}/{id}")
+                raise
+        if fields["format_version"] > FORMAT_VERSION:
+            detail = f"The data set {quote(id)} was stored by a newer release. Upgrade the service."
+            raise Refusal("unsupported", detail)
+        manifest = Manifest.model_validate(fields)
+        if manifest.has_expired():
+            self._remove(f"{owner}/{id}")
+            raise _not_found(id)
+        return manifest
+
+    def open(self, owner: str, manifest: Manifest) -> StoredTable:
+        """Recent tables stay open, as mapping their pages again would cost more than a fit."""
+        key = f"{owner}/{manifest.id}"
+        table = self._open.get(key) or StoredTable(manifest, partial(self.locate, owner, manifest))
+        with self._lock:
+            self._open.pop(key, None)
+            while self._open and (
+                len(self._open) >= _OPEN_TABLES
+                or table.weight + sum(other.weight for other in self._open.values()) > _OPEN_WEIGHT
+            ):
+                del self._open[next(iter(self._open))]
+            self._open[key] = table
+        return table
+
+    def locate(self, owner: str, manifest: Manifest, part: str) -> Path:
+        with _present(manifest.id):
+            return self._backend.locate(f"{owner}/{manifest.id}", part).resolve(strict=True)
+
+    def manifests(self, owner: str, after: str | None = None) -> Iterator[Manifest]:
+        """The newest first."""
+        for id in sorted(self._backend.children(owner), reverse=True):
+            if after is None or id < after:
+                try:
+                    yield self.manifest(owner, id)
+                except Refusal as refusal:
+                    if refusal.code == "overloaded":
+                        raise
+
+    def delete(self, owner: str, id: str) -> None:
+        self._remove(f"{owner}/{self.manifest(owner, id).id}")
+
+    def sweep(self) -> None:
+        """Remove what has expired, and what a crash left behind."""
+        long_ago = time.time() - ABANDONED_SECONDS
+        for draft in self._scratch.glob("*"):
+            with suppress(FileNotFoundError):
+                if max(path.stat().st_mtime for path in [draft, *draft.rglob("*")]) < long_ago:
+                    shutil.rmtree(draft)
+        # Another process may have deleted what this one still maps or caches.
+        cache = self.settings.data_dir / "cache"
+        held = {*self._open, *(path.relative_to(cache).as_posix() for path in cache.glob("*/*"))}
+        owners = self._backend.children()
+        stored = {f"{owner}/{id}" for owner in owners for id in self._backend.children(owner)}
+        for key in held - stored:
+            self._close(key)
+            shutil.rmtree(cache / key, ignore_errors=True)
+        for owner, id in (key.split("/") for key in stored):
+            try:
+                self.manifest(owner, id)
+            except Refusal as refusal:
+                is_old = _ID.fullmatch(id) and int(id[:14], 16) / 1e6 < long_ago
+                if refusal.code == "not_found" and is_old:
+                    self._remove(f"{owner}/{id}")
+
+    def _remove(self, key: str) -> None:
+        self._close(key)
+        with suppress(FileNotFoundError):
+            self._backend.remove(key)
+
+    def _close(self, key: str) -> None:
+        with self._lock:
+            self._open.pop(key, None)
+
+
+@contextmanager
+def room_on_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        detail = (
+            "The service's disk is full, and nothing was stored. Delete data sets, or send less."
+        )
+        raise Refusal("too_large", detail) from None
+
+
+@contextmanager
+def _present(id: str) -> Iterator[None]:
+    try:
+        with room_on_disk():
+            yield
+    except FileNotFoundError:
+        raise _not_found(id) from None
+
+
+def _not_found(id: str) -> Refusal:
+    return Refusal(
+        "not_found",
+        f"There is no data set {quote(id)}. It may have expired or been deleted; "
+        "GET /v1/datasets lists those there are.",
+    )
