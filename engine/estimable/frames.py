@@ -92,7 +92,7 @@ def _frame_of(table: Table) -> pd.DataFrame:
     columns: dict[str, Any] = {}
     for name, kind in table.kinds.items():
         column = getattr(table, name)
-        if name == "split" and not any(table.column(name)):
+        if name == "split" and not any(table.cells(name)):
             continue
         if isinstance(column, Factor):
             columns[name] = pd.array(column.levels, dtype="str").take(column.codes)
@@ -100,6 +100,6 @@ def _frame_of(table: Table) -> pd.DataFrame:
             columns[name] = table.numbers(name)
         else:
             dtype: Any = {str: "str", int: "Int64", bool: "boolean"}[kind.cell]
-            cells = column if isinstance(column, np.ndarray) else table.column(name)
+            cells = column if isinstance(column, np.ndarray) else table.cells(name)
             columns[name] = pd.array(cells, dtype=dtype)
     return pd.DataFrame(columns)

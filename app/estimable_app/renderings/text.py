@@ -38,7 +38,7 @@ def format_cell(value: Any) -> str:
 def _aligned(table: Table) -> str:
     columns = []
     for name, kind in table.kinds.items():
-        if any(cells := [format_cell(value) for value in table.column(name)]):
+        if any(cells := [format_cell(value) for value in table.cells(name)]):
             width = max(len(name), *map(len, cells))
             pad = str.ljust if kind.cell is str else str.rjust
             columns.append([pad(cell, width) for cell in (name, "-" * width, *cells)])

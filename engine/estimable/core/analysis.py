@@ -14,6 +14,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.frame import complete_rows
 from estimable.core.request import DataRequest, Request
+from estimable.core.source import Source
 from estimable.core.stack import stacked
 from estimable.core.table import Key, Table, Tables, Text
 
@@ -54,12 +55,14 @@ class Split(NamedTuple):
     response: str | None
 
 
-class Plan(NamedTuple):
-    """A request ready to run: its data as the request reads them, and its splits, if any."""
+class _WithinSplit(Host):
+    """The splits are the parts, so each does its own work in one piece."""
 
-    data: Dataset
-    splits: list[Split]
-    context: Context
+    def __init__(self, outer: Host) -> None:
+        self.outer = outer
+
+    def load(self, source: Source) -> Dataset:
+        return self.outer.load(source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,50 +90,45 @@ class Analysis(Generic[_Request]):
         return issubclass(self.request_type, DataRequest)
 
     def run(self, request: _Request, data: Dataset = NO_DATA, host: Host | None = None) -> Result:
-        plan = self.plan(request, data, host or Host())
-        if not plan.splits:
-            return self._answer(request, plan.data, plan.context)
-        outcomes = []
-        for done, split in enumerate(plan.splits, 1):
-            outcomes.append(self.run_split(request, plan, split))
-            plan.context.host.progress(done / len(plan.splits))
-        return self.combine(plan, outcomes)
-
-    def plan(self, request: _Request, data: Dataset, host: Host) -> Plan:
-        context = Context(self._wanted(request), host)
+        context = Context(self.wanted(request), host or Host())
         if not isinstance(request, DataRequest):
-            return Plan(data, [], context)
+            return self.answer(request, data, context)
         if request.missing or request.censored:
             data = replace(data, missing=request.missing, censored=request.censored)
         if request.stack:
             data = stacked(data, request.stack)
+        if not (request.split_by or request.responses):
+            return self.answer(request, data, context)
         with np.errstate(all="ignore"):
-            return Plan(data, _splits(request, data, context), context)
+            splits = _splits(request, data, context)
 
-    def run_split(self, request: _Request, plan: Plan, split: Split) -> Result | Refusal:
-        assert isinstance(request, DataRequest)
-        host = replace(plan.context.host, progress=Host.progress)
-        context = Context(plan.context.wanted, host, split.label)
-        data = plan.data if split.rows is None else plan.data.take(split.rows)
-        try:
-            return self._answer(request.for_split(split.label, split.response), data, context)
-        except Refusal as refusal:
-            return refusal
+        def outcome(number: int) -> Result | Refusal:
+            label, rows, response = splits[number]
+            own = Context(context.wanted, _WithinSplit(context.host), label)
+            try:
+                part = data if rows is None else data.take(rows)
+                return self.answer(request.for_split(label, response), part, own)
+            except Refusal as refusal:
+                return refusal.with_traceback(None)
 
-    def combine(self, plan: Plan, outcomes: Sequence[Result | Refusal]) -> Result:
-        labels = [split.label for split in plan.splits]
+        labels = [split.label for split in splits]
+        return self._combine(labels, context.host.map(outcome, len(splits)), context)
+
+    def _combine(
+        self, labels: list[str], outcomes: Sequence[Result | Refusal], context: Context
+    ) -> Result:
         results = {s: r for s, r in zip(labels, outcomes, strict=True) if isinstance(r, Result)}
         codes = [outcome.code if isinstance(outcome, Refusal) else None for outcome in outcomes]
         if not results:
             raise next(outcome for outcome in outcomes if isinstance(outcome, Refusal))
-        notes = list(plan.context.notes)
+        notes = list(context.notes)
         for label, outcome in zip(labels, outcomes, strict=True):
             if isinstance(outcome, Refusal):
                 notes.append(Note("split_failed", f"{quote(label)}: {outcome.detail}", label))
             else:
                 notes += outcome.notes
         own: dict[str, Table | None] = {
-            "levels": _levels(plan.context),
+            "levels": _levels(context),
             "splits": Splits(
                 split=labels, status=["failed" if c else "ok" for c in codes], code=codes
             ),
@@ -138,7 +136,7 @@ class Analysis(Generic[_Request]):
         tables: dict[str, Table | None] = {}
         for name, table_type in self.table_types.items():
             # A failed split is never hidden, whichever tables were asked for.
-            parts = [own.get(name)] if name == "splits" or plan.context.wants(name) else []
+            parts = [own.get(name)] if name == "splits" or context.wants(name) else []
             for label, result in results.items():
                 if (table := result.tables[name]) is not None:
                     parts.append(replace(table, split=label))
@@ -151,7 +149,7 @@ class Analysis(Generic[_Request]):
             detail = f"{self.name} has no table {quote(name)}. {suggestion(name, self.table_types)}"
             raise Refusal("invalid_request", detail, "/tables")
 
-    def _answer(self, request: _Request, data: Dataset, context: Context) -> Result:
+    def answer(self, request: _Request, data: Dataset, context: Context) -> Result:
         with np.errstate(all="ignore"):  # what is undefined is NaN, and leaves as null
             found = vars(self.function(request, data, context)) | {"levels": _levels(context)}
         tables = {
@@ -159,7 +157,7 @@ class Analysis(Generic[_Request]):
         }
         return Result(self.name, tables, context.notes)
 
-    def _wanted(self, request: Request) -> frozenset[str]:
+    def wanted(self, request: Request) -> frozenset[str]:
         if request.tables is None:
             return frozenset(self.table_types) - self.tables_type.on_request
         for name in request.tables:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Factor
@@ -10,6 +10,8 @@ from estimable.core.factor import Factor
 if TYPE_CHECKING:
     from estimable.core.dataset import Dataset
     from estimable.core.source import Source
+
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,19 @@ class Note:
     split: str | None = None
 
 
-@dataclass(frozen=True)
 class Host:
-    """The services of whoever runs the engine."""
+    """The services of whoever runs the engine. A server overrides them."""
 
-    load: "Callable[[Source], Dataset]" = lambda source: source.inline()
-    progress: Callable[[float], None] = lambda fraction: None
+    def load(self, source: "Source") -> "Dataset":
+        return source.inline()
+
+    def map(self, work: Callable[[int], _Part], count: int) -> list[_Part]:
+        """work(0), work(1), ...: independent parts, which a host may count, or run elsewhere.
+
+        An analysis maps at most once. A part is an array of floats, or a split's outcome, and
+        depends on the request and its own number alone.
+        """
+        return [work(part) for part in range(count)]
 
 
 @dataclass

@@ -76,6 +76,15 @@ class Dataset:
             factor = self._text_factor(name, column, levels or ())
         return factor if levels is None else self._declare(name, factor, levels)
 
+    def labels(self, name: str) -> list[str | None]:
+        """Each row's text, without the cost of ordering levels."""
+        column = self.columns[name]
+        if isinstance(column, NumberColumn):
+            factor = Factor.of_numbers(column.values)
+            column = TextColumn(factor.codes, Vocabulary(factor.levels))
+        texts = [*column.vocabulary.texts, None]
+        return [texts[code] for code in column.codes.tolist()]
+
     def _mark_values(self) -> Floats:
         values, sides = Vocabulary([level_name(mark) for mark in self.missing]).measurements
         return np.compress(sides == 0, values)
@@ -168,8 +177,7 @@ class Dataset:
         levels = list(order) if column.categorical else sorted(order, key=order.__getitem__)
         code = {level: i for i, level in enumerate(levels)}
         new_codes = [code[names[i]] if i in names else MISSING for i in range(len(texts))]
-        ordered = column.categorical or all(kind == 0 for kind, _ in order.values())
-        return Factor(column.codes, (), ordered).recode(new_codes, levels)
+        return Factor(column.codes, ()).recode(new_codes, levels)
 
     def _refuse_ambiguous_mark(self, name: str, column: TextColumn, used: Bools) -> None:
         if (ambiguous := used & column.vocabulary.among(["NA"])).any():
@@ -193,7 +201,7 @@ class Dataset:
                 f"{quote(level)} in {self.cite(name, row)} is not among the known levels. "
                 f"{suggestion(level, names)}",
             )
-        return replace(declared, ordered=True)
+        return declared
 
 
 def find_level(level: Level, levels: Sequence[str]) -> str | None:

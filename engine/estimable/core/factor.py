@@ -35,8 +35,6 @@ def natural_order(text: str) -> tuple[list[tuple[int, str]], str]:
 class Factor:
     codes: Ints
     levels: tuple[str, ...]
-    ordered: bool = False
-    """Whether the order of the levels is meant, rather than alphabetical."""
 
     @classmethod
     def of_numbers(cls, values: Floats) -> "Factor":
@@ -45,15 +43,15 @@ class Factor:
         if len(distinct) and np.isnan(distinct[-1]):
             distinct = distinct[:-1]
             codes[codes == len(distinct)] = MISSING
-        return cls(codes, tuple(map(level_name, distinct.tolist())), ordered=True)
+        return cls(codes, tuple(map(level_name, distinct.tolist())))
 
     def take(self, rows: Ints | slice) -> "Factor":
-        return Factor(self.codes[rows], self.levels, self.ordered)
+        return Factor(self.codes[rows], self.levels)
 
     def recode(self, new_codes: Sequence[int] | Ints, levels: Sequence[str]) -> "Factor":
         """Send each old level to its new code. Missing stays missing."""
         lookup = np.array([*new_codes, MISSING], dtype=np.int32)
-        return Factor(lookup[self.codes], tuple(levels), self.ordered)
+        return Factor(lookup[self.codes], tuple(levels))
 
     def names(self) -> list[str]:
         """The level of each row; no row may be missing."""

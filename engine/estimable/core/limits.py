@@ -28,6 +28,23 @@ DESIGN_COLUMNS = Limit(
     "Leave out high-order interactions, or check for an id column that is used as a factor.",
 )
 TABLE_ROWS = Limit(20_000_000, "rows", "Ask for less at a time, or leave it out of `tables`.")
+GRID = Limit(50_000_000, "means times design columns", "Name fewer factors in `of` and `by`.")
+MEANS = Limit(100_000, "means", "Name fewer factors in `of` and `by`.")
+FAMILY = Limit(1_000, "means in one family", "Move a factor from `of` to `by`.")
+COMPARISONS = Limit(2_000_000, "comparisons", "Ask for fewer `methods` at a time, or use dunnett.")
+CONTRASTS = Limit(1_000, "contrasts", "Send them in several requests.")
+SANDWICH_WORK = Limit(
+    10**12,
+    "products to form for Bell-McCaffrey degrees of freedom",
+    "Use `vcov` HC3 with a pooled method: with this much data they agree.",
+)
+MISSING_PATTERNS = Limit(20_000, "patterns of missing values", "Impute, or send fewer responses.")
+RESPONSE_VALUES = Limit(500_000_000, "values", "Send the responses in several data sets.")
+PROJECTION = Limit(1_000, "rows", "Leave `projection` out of `tables`.")
+REPLICATES = Limit(1_000_000, "replicates", "Ask for fewer: their error is negligible long before.")
+REPLICATE_WORK = Limit(
+    10**14, "products to form over its replicates", "Ask for fewer `replicates`."
+)
 SPLITS = Limit(20_000, "splits", "Send the data in several requests.")
 STACKED_ROWS = Limit(100_000_000, "rows after `stack`", "Stack fewer columns at a time.")
 

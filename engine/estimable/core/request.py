@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from estimable.core import limits
 from estimable.core.dataset import Censored, Dataset
 from estimable.core.errors import quote
 from estimable.core.factor import Level
@@ -26,7 +27,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float | dict) else value
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: list[str]) -> list[str]:
     seen: set[str] = set()
     for name in names:
         if name in seen:
@@ -38,9 +39,18 @@ def _distinct(names: list[str]) -> list[str]:
 OneOrMore = BeforeValidator(_listed)
 Names = Annotated[
     list[str],
-    AfterValidator(_distinct),
+    AfterValidator(distinct),
     BeforeValidator(_listed, json_schema_input_type=list[str] | str),
 ]
+
+
+def _few_enough(replicates: int) -> int:
+    limits.REPLICATES.check(replicates)
+    return replicates
+
+
+Replicates = Annotated[int, Field(ge=1), AfterValidator(_few_enough)]
+Seed = Annotated[int, Field(ge=0, lt=2**63, description="The same seed gives the same result.")]
 
 
 class Fields(BaseModel):

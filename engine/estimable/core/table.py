@@ -63,7 +63,7 @@ class Table(_Record):
                     return len(column)
         return 1
 
-    def column(self, name: str) -> list[Any]:
+    def cells(self, name: str) -> list[Any]:
         return _cells(getattr(self, name), len(self))
 
     def numbers(self, name: str) -> Floats:
@@ -86,13 +86,18 @@ class Table(_Record):
     @classmethod
     def concatenate(cls, tables: Iterable[Self]) -> Self:
         tables = list(tables)
+        if len(tables) == 1:
+            return tables[0]
+        lengths = [len(table) for table in tables]
         columns: dict[str, Any] = {}
         for name in cls.kinds:
             parts = [getattr(table, name) for table in tables]
             if parts and all(isinstance(part, np.ndarray) for part in parts):
                 columns[name] = np.concatenate(parts)
+            elif not parts or any(part is not None for part in parts):
+                columns[name] = list(chain.from_iterable(map(_cells, parts, lengths)))
             else:
-                columns[name] = list(chain.from_iterable(table.column(name) for table in tables))
+                columns[name] = [None] * sum(lengths) if name == "split" else None
         return cls(**columns)
 
 

@@ -1,12 +1,14 @@
 """Linear functions Lβ + c of a model's coefficients: means, contrasts and predictions alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.numerics.blocks import map_blocks, row_blocks
+
+_CANCELLED = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,27 +24,36 @@ class LinearFunctions:
         return len(self.matrix if self.pairs is None else self.pairs[0])
 
     def take(self, rows: slice) -> "LinearFunctions":
+        if self.pairs is not None:
+            return replace(self, pairs=(self.pairs[0][rows], self.pairs[1][rows]))
         constant = np.broadcast_to(self.constant, len(self))[rows]
         return LinearFunctions(self.matrix[rows], constant, self.labels[rows])
 
     def combine(self, weights: Floats, labels: Sequence[str] = ()) -> "LinearFunctions":
-        """One new function for each row of weights."""
-        constant = weights @ np.broadcast_to(self.constant, len(self))
-        return LinearFunctions(weights @ self.matrix, constant, labels)
+        """One new function for each row of weights. It is NaN if it weighs one that is."""
+        known = np.nan_to_num(self.matrix)
+        matrix = weights @ known
+        # What the model holds at zero must be exactly that, or noise is tested against noise.
+        matrix[np.abs(matrix) <= _CANCELLED * (np.abs(weights) @ np.abs(known))] = 0
+        matrix[weights[:, np.isnan(self.matrix).any(axis=1)].any(axis=1)] = np.nan
+        return LinearFunctions(matrix, weights @ np.broadcast_to(self.constant, len(self)), labels)
 
     def differences(self, first: Ints, second: Ints) -> "LinearFunctions":
         """Of functions that share one offset."""
         # Taking out what all rows share keeps a large common part from costing digits.
-        return LinearFunctions(self.matrix - self.matrix[0], 0.0, self.labels, (first, second))
+        shared = np.where(np.isnan(self.matrix[0]), 0, self.matrix[0])
+        return LinearFunctions(self.matrix - shared, 0.0, self.labels, (first, second))
 
     def label(self, row: int) -> str:
         if self.pairs is None:
             return self.labels[row]
         return " - ".join(self.labels[side[row]] for side in self.pairs)
 
+    def dense(self) -> Floats:
+        return self._paired(self.matrix)
+
     def times(self, right: Floats) -> Floats:
-        product = self.matrix @ right
-        return product if self.pairs is None else product[self.pairs[0]] - product[self.pairs[1]]
+        return self._paired(self.matrix @ right)
 
     def inner(self, left: Floats, right: Floats | None = None) -> Floats:
         """The diagonal of (L·left)(L·right)'. By default `right` is `left`."""
@@ -58,6 +69,9 @@ class LinearFunctions:
             return _row_products(difference, other)
 
         return np.concatenate(map_blocks(of_block, row_blocks(len(first), a.shape[1] // 2)))
+
+    def _paired(self, rows: Floats) -> Floats:
+        return rows if self.pairs is None else rows[self.pairs[0]] - rows[self.pairs[1]]
 
 
 def _row_products(a: Floats, b: Floats) -> Floats:

@@ -88,7 +88,6 @@ class Categorical:
     label: str
     levels: tuple[str, ...]
     options: FactorOptions
-    ordered: bool
     scores: tuple[float, ...] | None
     reference: int
     nesting: Nesting | None = None
@@ -119,7 +118,7 @@ class Categorical:
                 )
             score = dict(zip(all_levels, options.scores, strict=True))
             scores = tuple(score[level] for level in factor.levels)
-        return cls(name, label, factor.levels, options, factor.ordered, scores, reference)
+        return cls(name, label, factor.levels, options, scores, reference)
 
     @property
     def size(self) -> int:
@@ -129,11 +128,14 @@ class Categorical:
     def parents(self) -> tuple["Categorical", ...]:
         return self.nesting.parents if self.nesting else ()
 
-    def spacing(self) -> tuple[float, ...]:
-        """The declared scores, else the levels' values if all are numbers, else 1, 2, ..."""
+    def values(self) -> tuple[float, ...] | None:
+        """The levels as numbers, if they all are."""
         values, sides = Vocabulary(self.levels).measurements
         numeric = np.isfinite(values).all() and not sides.any() and len(set(values)) == len(values)
-        return self.scores or tuple(values.tolist() if numeric else range(1, len(values) + 1))
+        return tuple(values.tolist()) if numeric else None
+
+    def spacing(self) -> tuple[float, ...]:
+        return self.scores or self.values() or tuple(range(1, len(self.levels) + 1))
 
     def basis(self, contrasts: bool) -> Basis:
         coding = self.options.coding if contrasts else None

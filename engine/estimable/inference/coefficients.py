@@ -8,6 +8,7 @@ from estimable.core.context import Context
 from estimable.core.table import Key, Number, Table
 from estimable.design.functions import LinearFunctions
 from estimable.inference.estimates import Estimates, Inference, note_missing_errors
+from estimable.inference.scales import link_antilog, ratio_columns
 from estimable.models.fit import Fit
 
 
@@ -49,9 +50,11 @@ def coefficient_table(fit: Fit, confidence: float, context: Context) -> Coeffici
     )
     note_missing_errors(fit, functions, estimates, context)
     standardized = fit.standardized()
+    columns = estimates.columns(confidence)
     return Coefficients(
         term=functions.labels,
-        **estimates.columns(confidence),
+        **columns,
+        **ratio_columns(columns, link_antilog(fit)),
         standardized=None if standardized is None else standardized[shown] * known,
     )
 

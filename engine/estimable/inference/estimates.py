@@ -86,24 +86,22 @@ class Estimates:
 
 
 def estimate(fit: Fit, functions: LinearFunctions, context: Context) -> Estimates:
-    estimates = with_values(fit, functions, fit.std_errors(functions), fit.df(functions), context)
+    """Estimability is checked last, so a difference of two unknown means may still be known."""
+    values = functions.times(fit.solution.coefficients) + functions.constant
+    estimates = Estimates(values, fit.std_errors(functions), fit.df(functions))
+    if (unknown := ~fit.estimable(functions)).any():
+        values[unknown] = estimates.std_error[unknown] = np.nan
+        note_not_estimable(name_some(functions, unknown), context)
     note_missing_errors(fit, functions, estimates, context)
     return estimates
 
 
-def with_values(
-    fit: Fit, functions: LinearFunctions, std_error: Floats, df: Floats | float, context: Context
-) -> Estimates:
-    """Estimability is checked last, so a difference of two unknown means may still be known."""
-    values = functions.times(fit.solution.coefficients) + functions.constant
-    if (unknown := ~fit.estimable(functions)).any():
-        values[unknown] = std_error[unknown] = np.nan
-        context.note(
-            "not_estimable",
-            f"The design cannot estimate {name_some(functions, unknown)}: that needs an empty "
-            "cell, or effects that the data do not separate. Simplify the model, or add the rows.",
-        )
-    return Estimates(values, std_error, df)
+def note_not_estimable(what: str, context: Context) -> None:
+    context.note(
+        "not_estimable",
+        f"The design cannot estimate {what}: that needs an empty cell, or effects that the data "
+        "do not separate. Simplify the model, or add the rows.",
+    )
 
 
 def note_missing_errors(
@@ -114,8 +112,8 @@ def note_missing_errors(
     if (constant := estimates.std_error == 0).any():
         context.note(
             "zero_variance",
-            f"The rows behind {name_some(functions, constant)} show no variance, so tests and "
-            "intervals are null.",
+            f"Tests and intervals of {name_some(functions, constant)} are null: the rows behind "
+            "it are constant, or the model itself fixes its value.",
         )
     if (lone := np.isnan(estimates.std_error) & ~np.isnan(estimates.estimate)).any():
         context.note(

@@ -121,8 +121,8 @@ def _refuse_group_codes(variable: Variable, frame: Frame) -> None:
         raise Refusal(
             "ambiguous_variable",
             f"{quote(name)} holds only the repeated numbers "
-            f"{listing([level_name(value) for value in values.tolist()])}, which may be "
-            "group codes. Name it in `factors` to compare groups, or in `covariates` to fit a slope.",
+            f"{listing([level_name(value) for value in values.tolist()])}, which may be group "
+            "codes. Name it in `factors` to compare groups, or in `covariates` to fit a slope.",
         )
 
 

@@ -12,6 +12,7 @@ from estimable.core.context import Context
 from estimable.design.design import Design, Term
 from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance
+from estimable.models.links import LINKS, Link
 from estimable.models.model import Model
 from estimable.models.summaries import (
     FitSummary,
@@ -71,6 +72,15 @@ class Fit(ABC):
     def df_residual(self) -> int:
         return self.model.n - self.solution.rank
 
+    @property
+    def link(self) -> Link:
+        return LINKS["identity"]
+
+    @property
+    def has_sums_of_squares(self) -> bool:
+        """Whether F·df·σ² of a test is a sum of squares."""
+        return not self.covariance.robust
+
     @abstractmethod
     def summary(self) -> FitSummary: ...
 
@@ -95,15 +105,13 @@ class Fit(ABC):
     def estimable(self, functions: LinearFunctions) -> Bools:
         null_space = self.solution.null_space
         if not null_space.size:
-            return np.ones(len(functions), dtype=bool)
+            return ~np.isnan(functions.times(self.solution.scale))
         length = functions.inner(np.diag(1 / self.solution.scale))
         return functions.inner(null_space) <= ESTIMABILITY**2 * length
 
-    def std_errors(
-        self, functions: LinearFunctions, covariance: Covariance | None = None
-    ) -> Floats:
+    def std_errors(self, functions: LinearFunctions) -> Floats:
         """NaN where the data cannot tell, and exactly 0 where all that they show is rounding."""
-        covariance = covariance or self.covariance
+        covariance = self.covariance
         variance = functions.inner(covariance.root)
         if covariance.robust:
             noise = _NO_VARIANCE**2 * functions.inner(self.solution.inverse)
@@ -129,7 +137,7 @@ class Fit(ABC):
         )
         sum_sq = float(distance @ distance)
         f = sum_sq / count / covariance.dispersion
-        return Test(f, count, covariance.df, nan if covariance.robust else sum_sq)
+        return Test(f, count, covariance.df, sum_sq if self.has_sums_of_squares else nan)
 
     def test_term(self, hypothesis: Hypothesis) -> Test:
         return self.test(hypothesis.matrix)

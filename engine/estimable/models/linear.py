@@ -8,6 +8,7 @@ import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
+from estimable.core.errors import Refusal
 from estimable.models.covariance import Covariance, Units, robust_covariance
 from estimable.models.fit import Fit, Test, information_criteria
 from estimable.models.model import Model
@@ -124,6 +125,13 @@ class LinearFit(Fit):
             return nan
         precision = 0.0 if weights is None else float(np.log(weights).sum())
         return (precision - n * (log(2 * pi) + 1 + log(sum_sq) - log(n))) / 2
+
+
+def require_linear(fit: Fit, purpose: str) -> LinearFit:
+    if not isinstance(fit, LinearFit):
+        detail = f"{purpose} is for linear models: leave out `family`, `link` and random terms."
+        raise Refusal("unsupported", detail)
+    return fit
 
 
 def fit_linear(model: Model) -> LinearFit:

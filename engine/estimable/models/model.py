@@ -78,6 +78,5 @@ def require_rows(is_summary: bool, purpose: str) -> None:
 
 def summarize_cells(frame: Frame, y: Floats, cells: Cells, weights: Floats | None = None) -> Groups:
     if frame.is_summary:
-        count, mean, sd = map(frame.numbers, SUMMARY_COLUMNS)
-        return pool(count, mean, sd, cells.codes, cells.count)
+        return pool(frame.numbers("n"), y, frame.numbers("sd"), cells.codes, cells.count)
     return summarize(y, cells.codes, cells.count, weights)

@@ -1,0 +1,73 @@
+"""Joint tests of functions that may be redundant, or not all estimable."""
+
+from math import nan
+
+import numpy as np
+import scipy.linalg
+
+from estimable.core.arrays import Floats, Ints
+from estimable.core.errors import Refusal, quote
+from estimable.core.table import Count, Number, Table, Text
+from estimable.design.functions import LinearFunctions
+from estimable.models.fit import Fit, Test
+from estimable.numerics.least_squares import ESTIMABILITY
+from estimable.numerics.triangle import row_norms
+
+_REDUNDANT = 1e-10
+
+
+class JointTests(Table):
+    test: Text
+    statistic: Number
+    df: Count
+    df_error: Number
+    p_value: Number
+
+
+def cells_of(test: Test) -> tuple[str, float, int, float, float]:
+    """In the order of `JointTests`."""
+    return test.name, test.statistic, test.df, test.df_error, test.p_value
+
+
+def test_equal(fit: Fit, functions: LinearFunctions) -> Test:
+    """That the functions are all equal, as far as the design can compare them."""
+    matrix, scale = functions.matrix[~np.isnan(functions.matrix[:, 0])], fit.solution.scale
+    matrix = matrix[1:] - matrix[:1]
+    matrix = matrix[independent_rows(matrix / scale)]
+    if fit.solution.null_space.size and len(matrix):
+        basis = np.linalg.qr((matrix / scale).T)[0].T * scale
+        vectors, singular, _ = np.linalg.svd(basis @ fit.solution.null_space)
+        matrix = vectors[:, np.count_nonzero(singular > ESTIMABILITY) :].T @ basis
+    return fit.test(matrix)
+
+
+def test_jointly(fit: Fit, functions: LinearFunctions, value: Floats, name: str) -> Test | None:
+    """That the functions have these values. None if any of them is not estimable."""
+    if not fit.estimable(functions).all():
+        return None
+    target = value - functions.constant
+    rows = consistent_rows(functions.matrix / fit.solution.scale, target, name)
+    return fit.test(functions.matrix[rows], target[rows]) if len(rows) else Test(nan, 0, nan)
+
+
+def consistent_rows(matrix: Floats, value: Floats, name: str) -> Ints:
+    rows = independent_rows(matrix)
+    if len(rows) < len(matrix) and value.any():
+        implied = matrix @ np.linalg.lstsq(matrix[rows], value[rows])[0]
+        if np.abs(implied - value).max() > 1e-8 * np.abs(value).max():
+            raise Refusal(
+                "invalid_request",
+                f"Some rows of {quote(name)} follow from the others, but their `value` does not. "
+                "Remove the redundant rows, or give a `value` for each.",
+                "/contrasts",
+            )
+    return rows
+
+
+def independent_rows(matrix: Floats) -> Ints:
+    lengths = row_norms(matrix)
+    if len(rows := np.flatnonzero(lengths)) <= 1:
+        return rows
+    unit = matrix[rows] / lengths[rows, None]
+    triangle, order = scipy.linalg.qr(unit.T, mode="r", pivoting=True, check_finite=False)
+    return np.sort(rows[order[: np.count_nonzero(np.abs(triangle.diagonal()) > _REDUNDANT)]])

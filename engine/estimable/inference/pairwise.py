@@ -1,0 +1,127 @@
+"""Comparisons of pairs of means, by each method of keeping a family's error rate."""
+
+from dataclasses import replace
+from functools import lru_cache
+from math import sqrt
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from estimable.core.arrays import Floats, Ints
+from estimable.core.context import Context
+from estimable.core.errors import Refusal
+from estimable.core.request import Alternative
+from estimable.design.functions import LinearFunctions
+from estimable.design.predictors import cell_index
+from estimable.inference.estimates import Estimates, InferenceColumns, estimate, note_missing_errors
+from estimable.inference.marginal import Family
+from estimable.inference.multiplicity import Adjustment, adjust_p, alpha_each, scheffe
+from estimable.models.fit import Fit
+from estimable.models.linear import LinearFit
+from estimable.models.model import summarize_cells
+from estimable.numerics import dunnett
+from estimable.numerics.distributions import t_critical, t_p_value
+from estimable.numerics.studentized_range import range_quantile, range_tail
+from estimable.numerics.triangle import row_norms
+
+Method = Literal[
+    "tukey",
+    "lsd",
+    "bonferroni",
+    "sidak",
+    "holm",
+    "fdr",
+    "scheffe",
+    "games_howell",
+    "games_howell_residual",
+    "dunnett",
+]
+
+
+class Pairs(NamedTuple):
+    first: Ints
+    second: Ints
+    columns: InferenceColumns
+
+
+def all_pairs(method: Method, fit: Fit, family: Family, alpha: float, context: Context) -> Pairs:
+    first, second = _pairs_of(len(family.means))
+    differences = family.means.differences(first, second)
+    estimates = estimate(fit, differences, context)
+    if method == "games_howell_residual":
+        assert isinstance(fit, LinearFit)
+        estimates = _from_residuals(fit, family, differences, estimates)
+        note_missing_errors(fit, differences, estimates, context)
+    known = ~np.isnan(estimates.estimate)
+    n_means = np.count_nonzero(np.bincount(np.concatenate([first[known], second[known]])))
+    statistic = estimates.statistic()
+    if method in ("tukey", "games_howell", "games_howell_residual"):
+        k = max(int(n_means), 2)
+        p_value = range_tail(np.abs(statistic) * sqrt(2), k, estimates.df)
+        critical = range_quantile(alpha, k, estimates.df) / sqrt(2)
+    elif method == "scheffe":
+        p_value, critical = scheffe(statistic, estimates, int(n_means) - 1, alpha, "two_sided")
+    else:
+        assert method != "dunnett"
+        adjustment: Adjustment = "none" if method == "lsd" else method
+        p_value = adjust_p(adjustment, t_p_value(statistic, estimates.df, "two_sided"))
+        critical = t_critical(alpha_each(adjustment, alpha, int(known.sum())), estimates.df)
+    return Pairs(first, second, estimates.columns_with(statistic, p_value, critical, "two_sided"))
+
+
+def against_control(
+    fit: Fit, family: Family, control: int, alpha: float, alternative: Alternative, context: Context
+) -> Pairs:
+    """Dunnett's test."""
+    first = np.delete(np.arange(len(family.means)), control)
+    second = np.full(len(first), control)
+    differences = family.means.differences(first, second)
+    estimates = estimate(fit, differences, context)
+    statistic = estimates.statistic()
+    p_value, critical = np.full((2, len(first)), np.nan)
+    if (tested := ~np.isnan(statistic)).any():
+        root = differences.times(fit.covariance.root)[tested]
+        root /= row_norms(root)[:, None]
+        correlation = root @ root.T
+        if (
+            len(root) > dunnett.MAX_CORRELATED_COMPARISONS
+            and dunnett.product_loadings(correlation) is None
+        ):
+            raise Refusal(
+                "too_large",
+                f"Dunnett's test takes at most {dunnett.MAX_CORRELATED_COMPARISONS} comparisons "
+                "of correlated means. Use `contrasts` with `adjust` holm, nearly as sharp.",
+            )
+        sided = {"two_sided": np.abs(statistic), "greater": statistic, "less": -statistic}
+        df, both = np.broadcast_to(estimates.df, len(first))[tested], alternative == "two_sided"
+        p_value[tested] = dunnett.dunnett_tail(sided[alternative][tested], correlation, df, both)
+        critical[tested] = dunnett.dunnett_quantile(alpha, correlation, df, both)
+    return Pairs(first, second, estimates.columns_with(statistic, p_value, critical, alternative))
+
+
+def _from_residuals(
+    fit: LinearFit, family: Family, differences: LinearFunctions, estimates: Estimates
+) -> Estimates:
+    """Welch's comparison of each row's marginal mean plus its residual."""
+    assert differences.pairs
+    model, factors = fit.model, list(family.slots)
+    cells = model.frame.cells(factor.name for factor in factors)
+    groups = summarize_cells(model.frame, fit.residuals, cells, model.weights)
+    filled = replace(model.cell_frame, n_rows=cells.count, factors=cells.factors)
+    keys = cell_index(factors, [factor.read(filled) for factor in factors])
+    place = {key: i for i, key in enumerate(keys.tolist())}
+    rows = [place.get(key, -1) for key in cell_index(factors, list(family.slots.values())).tolist()]
+
+    def of_pairs(values: Floats) -> Floats:
+        return np.append(values, np.nan)[rows].take(np.array(differences.pairs))
+
+    shift, variance = of_pairs(groups.mean), of_pairs(groups.variance / groups.count)
+    values, total = estimates.estimate + shift[0] - shift[1], variance.sum(axis=0)
+    df = total**2 / (variance**2 / of_pairs(groups.count - 1)).sum(axis=0)
+    return Estimates(values, np.where(np.isnan(values), np.nan, np.sqrt(total)), df)
+
+
+@lru_cache(maxsize=8)
+def _pairs_of(count: int) -> tuple[Ints, Ints]:
+    first, second = np.triu_indices(count, 1)
+    return first, second

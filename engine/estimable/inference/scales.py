@@ -1,0 +1,97 @@
+"""From the model's scale back to the response's own."""
+
+from collections.abc import Callable
+from typing import TypedDict
+
+import numpy as np
+
+from estimable.core.arrays import Floats
+from estimable.core.table import Number, Table
+from estimable.design.expressions import Call, Chain
+from estimable.inference.estimates import Estimates, InferenceColumns
+from estimable.models.fit import Fit
+from estimable.models.links import LINKS
+
+_Undo = Callable[[Floats], Floats]
+
+_ANTILOGS: dict[str, _Undo] = {"log": np.exp, "log2": np.exp2, "log10": lambda x: 10.0**x}
+_INVERSES: dict[str, _Undo] = _ANTILOGS | {"sqrt": lambda x: np.maximum(x, 0) ** 2}
+
+
+class Means(Table):
+    estimate: Number
+    std_error: Number
+    df: Number
+    conf_low: Number
+    conf_high: Number
+    mean: Number
+    mean_low: Number
+    mean_high: Number
+
+
+class MeanColumns(TypedDict):
+    estimate: Floats
+    std_error: Floats
+    df: Floats | float
+    conf_low: Floats
+    conf_high: Floats
+    mean: Floats
+    mean_low: Floats
+    mean_high: Floats
+
+
+class RatioColumns(TypedDict, total=False):
+    ratio: Floats
+    ratio_low: Floats
+    ratio_high: Floats
+
+
+def mean_columns(fit: Fit, estimates: Estimates, confidence: float) -> MeanColumns:
+    low, high = estimates.confidence_interval(confidence)
+    undo, link, centre = _response_inverse(fit), fit.link, estimates.estimate
+    ends = [low, high]
+    if link.one_sided:
+        ends = [np.where(end * centre < 0, np.copysign(0, centre), end) for end in ends]
+    first, second = (undo(link.mean(end)) for end in ends)
+    return MeanColumns(
+        estimate=centre,
+        std_error=estimates.std_error,
+        df=estimates.df,
+        conf_low=low,
+        conf_high=high,
+        mean=undo(link.mean(centre)),
+        mean_low=np.minimum(first, second),
+        mean_high=np.maximum(first, second),
+    )
+
+
+def ratio_columns(columns: InferenceColumns, antilog: _Undo | None) -> RatioColumns:
+    if antilog is None:
+        return RatioColumns()
+    low = columns["conf_low"]
+    return RatioColumns(
+        ratio=antilog(columns["estimate"]),
+        ratio_low=np.where(np.isinf(low), np.nan, antilog(low)),
+        ratio_high=antilog(columns["conf_high"]),
+    )
+
+
+def link_antilog(fit: Fit) -> _Undo | None:
+    return np.exp if fit.link.gives_ratios else None
+
+
+def difference_antilog(fit: Fit) -> _Undo | None:
+    """What turns a difference of two means into their ratio, if anything does."""
+    match fit.model.response.variable.expression:
+        case Call(function, str()) if function in _ANTILOGS and fit.link is LINKS["identity"]:
+            return _ANTILOGS[function]
+    return link_antilog(fit)
+
+
+def _response_inverse(fit: Fit) -> _Undo:
+    match fit.model.response.variable.expression:
+        case Call(function, str()) if function in _INVERSES:
+            return _INVERSES[function]
+        case Call(function, Chain(str(), [("+", float(shift))])) if function in _INVERSES:
+            return lambda values: _INVERSES[function](values) - shift
+    return lambda values: values
