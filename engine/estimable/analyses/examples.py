@@ -14,3 +14,10 @@ TRIAL: dict[str, Any] = {
         ],
     }
 }
+
+STANDARDS: dict[str, Any] = {
+    "columns": {
+        "concentration": [1, 1, 2, 2, 5, 5, 10, 10, 20, 20],
+        "signal": [0.061, 0.058, 0.109, 0.114, 0.262, 0.255, 0.497, 0.513, 1.018, 0.991],
+    }
+}

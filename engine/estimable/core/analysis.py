@@ -112,6 +112,7 @@ class Analysis(Generic[_Request]):
                 return refusal.with_traceback(None)
 
         labels = [split.label for split in splits]
+        request.check_splits(dict.fromkeys(labels))
         return self._combine(labels, context.host.map(outcome, len(splits)), context)
 
     def _combine(

@@ -45,6 +45,11 @@ REPLICATES = Limit(1_000_000, "replicates", "Ask for fewer: their error is negli
 REPLICATE_WORK = Limit(
     10**14, "products to form over its replicates", "Ask for fewer `replicates`."
 )
+CORRELATED_COLUMNS = Limit(2_000, "columns", "Send them in several requests.")
+FORMULAS = Limit(100, "formulas", "Compare fewer at a time.")
+SELECTION_TERMS = Limit(
+    500, "terms to select from", "Screen them first, or leave out interactions."
+)
 SPLITS = Limit(20_000, "splits", "Send the data in several requests.")
 STACKED_ROWS = Limit(100_000_000, "rows after `stack`", "Stack fewer columns at a time.")
 

@@ -1,6 +1,7 @@
 """The fields that all analyses share."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +15,7 @@ from pydantic import (
 
 from estimable.core import limits
 from estimable.core.dataset import Censored, Dataset
-from estimable.core.errors import quote
+from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Level
 
 Alternative = Literal["two_sided", "less", "greater"]
@@ -100,15 +101,37 @@ class DataRequest(Request):
     """What to do with values such as <0.05. By default they are refused."""
     stack: Stack | None = None
 
+    keyed_by_split: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold a value for each split."""
+
     def declared_levels(self, column: str) -> list[Level] | None:
         """The order that the request gives to a factor's levels."""
         return None
 
     def for_split(self, split: str, response: str | None) -> Self:
         """The request that one split answers."""
-        return self.model_copy(
-            update={"responses": []} | ({"response": response} if response else {})
-        )
+        own = {name: (getattr(self, name) or {}).get(split) for name in self.keyed_by_split}
+        return self.model_copy(update=own | ({"response": response} if response else {}))
+
+    def check_splits(self, splits: Collection[str]) -> None:
+        for name in self.keyed_by_split:
+            for key in getattr(self, name) or ():
+                if key not in splits:
+                    detail = (
+                        f"`{name}` has {quote(key)}, which is no split. {suggestion(key, splits)}"
+                    )
+                    raise Refusal("unknown_level", detail, f"/{name}")
+
+    @model_validator(mode="after")
+    def _keyed_when_split(self) -> Self:
+        is_split = bool(self.split_by or self.responses)
+        for name in self.keyed_by_split:
+            if (value := getattr(self, name)) and isinstance(value, dict) != is_split:
+                raise ValueError(
+                    f"`{name}` must be an object keyed by split with `split_by` or `responses`, "
+                    "and only then"
+                )
+        return self
 
     @model_validator(mode="after")
     def _responses_replace_response(self) -> Self:

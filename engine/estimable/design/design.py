@@ -1,7 +1,7 @@
 """The recipe for a model's columns, so that data, grids and new rows all encode the same way."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -171,12 +171,13 @@ class Design:
         return sum((offset.values(frame) for offset in self.offsets), 0.0)
 
     def subset(self, terms: Iterable[Term]) -> "Design":
-        """Some of the terms, each coded as it is here."""
+        """Other terms, each keeping the coding that it has."""
         kept: list[Term] = []
         for term in terms:
-            kept.append(replace(term, start=kept[-1].columns.stop if kept else 0))
-        used = {predictor for term in kept for predictor in term.predictors}
-        return Design(tuple(kept), tuple(p for p in self.predictors if p in used), self.offsets)
+            start = kept[-1].columns.stop if kept else 0
+            kept.append(Term(term.predictors, term.bases, start, term.width))
+        used = dict.fromkeys(predictor for term in kept for predictor in term.predictors)
+        return Design(tuple(kept), tuple(used), self.offsets)
 
 
 def columns_of(terms: Iterable[Term]) -> list[int]:

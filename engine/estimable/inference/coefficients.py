@@ -48,7 +48,7 @@ def coefficient_table(fit: Fit, confidence: float, context: Context) -> Coeffici
         fit.std_errors(functions) * known,
         fit.df(functions),
     )
-    note_missing_errors(fit, functions, estimates, context)
+    note_missing_errors(fit, estimates, functions.label, context)
     standardized = fit.standardized()
     columns = estimates.columns(confidence)
     return Coefficients(

@@ -1,5 +1,6 @@
 """Estimates with their standard errors, and the t tests and intervals that follow."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -13,6 +14,8 @@ from estimable.core.table import Number, Table
 from estimable.design.functions import LinearFunctions
 from estimable.models.fit import Fit
 from estimable.numerics.distributions import t_critical, t_p_value
+
+Labeller = Callable[[int], str]
 
 _NAMED = 10
 
@@ -42,6 +45,16 @@ class Estimates:
     estimate: Floats
     std_error: Floats
     df: Floats | float
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Estimates"]) -> "Estimates":
+        df = (
+            parts[0].df
+            if np.ndim(parts[0].df) == 0
+            else np.concatenate([np.ravel(p.df) for p in parts])
+        )
+        estimate, error = np.concatenate([[p.estimate, p.std_error] for p in parts], axis=1)
+        return cls(estimate, error, df)
 
     def statistic(self, value: Floats | float = 0.0) -> Floats:
         return (self.estimate - value) / self._usable_error()
@@ -86,14 +99,23 @@ class Estimates:
 
 
 def estimate(fit: Fit, functions: LinearFunctions, context: Context) -> Estimates:
+    estimates = evaluate(fit, functions)
+    explain_nulls(fit, estimates, functions.label, context)
+    return estimates
+
+
+def evaluate(fit: Fit, functions: LinearFunctions) -> Estimates:
     """Estimability is checked last, so a difference of two unknown means may still be known."""
     values = functions.times(fit.solution.coefficients) + functions.constant
-    estimates = Estimates(values, fit.std_errors(functions), fit.df(functions))
-    if (unknown := ~fit.estimable(functions)).any():
-        values[unknown] = estimates.std_error[unknown] = np.nan
-        note_not_estimable(name_some(functions, unknown), context)
-    note_missing_errors(fit, functions, estimates, context)
-    return estimates
+    errors, unknown = fit.std_errors(functions), ~fit.estimable(functions)
+    values[unknown] = errors[unknown] = np.nan
+    return Estimates(values, errors, fit.df(functions))
+
+
+def explain_nulls(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:
+    if (unknown := np.isnan(estimates.estimate)).any():
+        note_not_estimable(_name_some(label, unknown), context)
+    note_missing_errors(fit, estimates, label, context)
 
 
 def note_not_estimable(what: str, context: Context) -> None:
@@ -104,26 +126,24 @@ def note_not_estimable(what: str, context: Context) -> None:
     )
 
 
-def note_missing_errors(
-    fit: Fit, functions: LinearFunctions, estimates: Estimates, context: Context
-) -> None:
+def note_missing_errors(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:
     if np.isnan(fit.covariance.dispersion) or (estimates.std_error > 0).all():
         return
     if (constant := estimates.std_error == 0).any():
         context.note(
             "zero_variance",
-            f"Tests and intervals of {name_some(functions, constant)} are null: the rows behind "
+            f"Tests and intervals of {_name_some(label, constant)} are null: the rows behind "
             "it are constant, or the model itself fixes its value.",
         )
     if (lone := np.isnan(estimates.std_error) & ~np.isnan(estimates.estimate)).any():
         context.note(
             "no_residual_df",
-            f"{name_some(functions, lone)} rests on a row that the model fits exactly, such as a "
+            f"{_name_some(label, lone)} rests on a row that the model fits exactly, such as a "
             "group of one. Its own variance is unknown, so the standard error is null.",
         )
 
 
-def name_some(functions: LinearFunctions, chosen: Bools) -> str:
+def _name_some(label: Labeller, chosen: Bools) -> str:
     rows = np.flatnonzero(chosen)
     more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
-    return listing([functions.label(row) for row in rows[:_NAMED]]) + more
+    return listing([label(row) for row in rows[:_NAMED]]) + more

@@ -18,7 +18,7 @@ def adjust_p(method: Adjustment, p: Floats) -> Floats:
         return p
     count = np.count_nonzero(~np.isnan(p))
     if method == "bonferroni":
-        return np.minimum(p * count, 1)
+        return (p * count).clip(max=1)
     if method == "sidak":
         any_error: Floats = -np.expm1(count * np.log1p(-p))
         return any_error
@@ -30,7 +30,7 @@ def adjust_p(method: Adjustment, p: Floats) -> Floats:
         adjusted[largest_first] = np.minimum.accumulate(
             p[largest_first] * count / np.arange(count, 0, -1)
         )
-    return np.minimum(adjusted, 1)
+    return adjusted.clip(max=1)
 
 
 def alpha_each(method: Adjustment, alpha: float, count: int) -> float:

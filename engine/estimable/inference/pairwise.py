@@ -51,7 +51,7 @@ def all_pairs(method: Method, fit: Fit, family: Family, alpha: float, context: C
     if method == "games_howell_residual":
         assert isinstance(fit, LinearFit)
         estimates = _from_residuals(fit, family, differences, estimates)
-        note_missing_errors(fit, differences, estimates, context)
+        note_missing_errors(fit, estimates, differences.label, context)
     known = ~np.isnan(estimates.estimate)
     n_means = np.count_nonzero(np.bincount(np.concatenate([first[known], second[known]])))
     statistic = estimates.statistic()

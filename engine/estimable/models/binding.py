@@ -14,16 +14,17 @@ from estimable.design.design import Design
 from estimable.design.expressions import columns_in
 from estimable.design.factorial import ancestry
 from estimable.design.formula import Formula, Term, Variable
-from estimable.design.predictors import Categorical, Covariate, Predictor
+from estimable.design.predictors import Categorical, Covariate, Predictor, index_of
 from estimable.models.model import SUMMARY_COLUMNS, Model, require_rows
 from estimable.models.request import Clustered, ModelOptions
 
 _MOST_GROUP_CODES = 10
 
 
-def bind(options: ModelOptions, data: Dataset, context: Context) -> list[Model]:
-    """A model for each of the request's formulas, on the rows that are complete for them all."""
-    formulas = options.formulas_to_fit()
+def bind(
+    options: ModelOptions, formulas: Sequence[Formula], data: Dataset, context: Context
+) -> list[Model]:
+    """A model for each formula, on the rows that are complete for them all."""
     variables = list(dict.fromkeys(v for formula in formulas for v in _predictors(formula)))
     factors = _factor_names(options, formulas, variables, data)
     frame = _rows(options, formulas, variables, factors, data, context)
@@ -32,12 +33,32 @@ def bind(options: ModelOptions, data: Dataset, context: Context) -> list[Model]:
             if variable not in factors and variable.column not in options.named_covariates():
                 _refuse_group_codes(variable, frame)
     computed = {n: Covariate.learn(v, frame) for v, n in factors.items() if v.column is None}
-    frame = with_computed_factors(frame, computed)
+    frame = _with_computed_factors(frame, computed)
     binder = _Binder(options, factors, frame, drop_unused_levels(frame, context))
-    return [binder.model(formula) for formula in formulas]
+    return [binder.model(formula, computed) for formula in formulas]
 
 
-def with_computed_factors(frame: Frame, computed: Mapping[str, Covariate]) -> Frame:
+def new_rows(model: Model, data: Dataset, context: Context) -> Frame:
+    """Other data, coded as the model's own. A level that it has not seen is refused."""
+    design, weights = model.design, model.options.weights
+    computed = {name: c for name, c in model.computed.items() if name in design.factors}
+    numbers = [*design.numeric_columns, *(name for c in computed.values() for name in c.columns)]
+    if weights is not None and weights in data.columns:
+        numbers.append(weights)
+    levels = {name: f.levels for name, f in design.factors.items() if name not in computed}
+    frame = _with_computed_factors(
+        complete_rows(data, dict.fromkeys(numbers), levels, context), computed
+    )
+    factors = dict(frame.factors)
+    for name in computed:
+        known = design.factors[name].levels
+        factors[name] = factors[name].recode(
+            [index_of(v, name, known) for v in factors[name].levels], known
+        )
+    return replace(frame, factors=factors)
+
+
+def _with_computed_factors(frame: Frame, computed: Mapping[str, Covariate]) -> Frame:
     """Add the factors that are arithmetic on columns, such as factor(dose/10)."""
     if not computed:
         return frame
@@ -84,7 +105,7 @@ def _rows(
     levels = {v.column: options.declared_levels(v.column) for v in factors if v.column}
     if isinstance(options.vcov, Clustered):
         require_rows(data.is_summary, "A clustered `vcov`")
-        levels.setdefault(options.vcov.cluster, None)
+    levels |= {name: options.declared_levels(name) for name in options.grouping_columns()}
     if data.is_summary:
         require_rows(bool(numeric or options.weights), "A model with covariates or weights")
         require_rows(any(v.column is None for v in responses), "A transformed response")
@@ -141,7 +162,7 @@ class _Binder:
             frame,
         )
 
-    def model(self, formula: Formula) -> Model:
+    def model(self, formula: Formula, computed: Mapping[str, Covariate]) -> Model:
         assert formula.response is not None
         if formula.random:
             raise Refusal("unsupported", "Random terms are not available. Make the factor fixed.")
@@ -156,6 +177,7 @@ class _Binder:
             response,
             frame.numbers("mean") if frame.is_summary else response.values(frame),
             None if weights is None else frame.numbers(weights),
+            computed,
         )
 
     def design(

@@ -11,9 +11,9 @@ from estimable.core.frame import Frame
 from estimable.design.design import Design
 from estimable.models.model import Model
 from estimable.models.request import Clustered
-from estimable.numerics.blocks import row_blocks
+from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.least_squares import Solution
-from estimable.numerics.triangle import reduce_rows
+from estimable.numerics.triangle import reduce_rows, row_norms
 
 FULL_LEVERAGE = 1 - 1e-10
 
@@ -47,6 +47,13 @@ class Units(NamedTuple):
         """(rank, units): the rows of Q, whose squared lengths are the leverages."""
         basis = solution.inverse.T @ design.encode(self.frame.block(rows))
         return basis if self.weights is None else basis * np.sqrt(self.weights[rows])
+
+    def leverage(self, design: Design, solution: Solution) -> Floats:
+        parts = map_blocks(
+            lambda rows: row_norms(self.basis(design, solution, rows).T) ** 2,
+            row_blocks(self.frame.n_rows, 2 * design.width),
+        )
+        return np.concatenate(parts)
 
 
 def robust_covariance(

@@ -1,13 +1,14 @@
 """What every fitted model can answer. Inference sees models through this interface alone."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf, log, nan
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats
+from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.context import Context
 from estimable.design.design import Design, Term
 from estimable.design.functions import LinearFunctions
@@ -58,6 +59,23 @@ class Test(NamedTuple):
         return float(f_tail(self.f, self.df, self.df_error))
 
 
+class Residuals(NamedTuple):
+    fitted: Floats
+    """On the response's scale."""
+    shown: Floats
+    deviance: Floats
+    pearson: Floats
+    """Like `deviance`, scaled so that all rows have the same variance."""
+
+
+class Move(NamedTuple):
+    """What adding or removing one term would give."""
+
+    test: Test
+    log_likelihood: float
+    parameters: int
+
+
 @dataclass(frozen=True, eq=False)
 class Fit(ABC):
     model: Model
@@ -73,6 +91,14 @@ class Fit(ABC):
         return self.model.n - self.solution.rank
 
     @property
+    def assumes_normality(self) -> bool:
+        return True
+
+    @property
+    def has_known_dispersion(self) -> bool:
+        return False
+
+    @property
     def link(self) -> Link:
         return LINKS["identity"]
 
@@ -83,6 +109,41 @@ class Fit(ABC):
 
     @abstractmethod
     def summary(self) -> FitSummary: ...
+
+    @property
+    @abstractmethod
+    def deviance(self) -> float:
+        """What the likelihood-ratio or F test of two nested fits takes the difference of."""
+
+    @property
+    @abstractmethod
+    def log_likelihood(self) -> float: ...
+
+    @property
+    def parameters(self) -> int:
+        """As AIC counts them."""
+        return self.solution.rank + 1
+
+    @abstractmethod
+    def restrict(self, terms: Sequence[Term]) -> "Fit":
+        """The fit of some of this model's terms, to the same rows."""
+
+    @abstractmethod
+    def row_residuals(self) -> Residuals: ...
+
+    @abstractmethod
+    def leverage(self) -> Floats: ...
+
+    def checks(self, context: Context) -> dict[str, Test]:
+        """The tests of those assumptions that are peculiar to this kind of model."""
+        return {}
+
+    def observation_variance(self, weights: Floats | float) -> Floats | None:
+        """Of one new observation about its mean, where prediction intervals are defined."""
+        return None
+
+    def criteria(self) -> "Criteria":
+        return information_criteria(self.log_likelihood, self.parameters, self.model.n)
 
     def remark(self, context: Context) -> None:  # noqa: B027
         """Note what a reader must know of this fit, whatever was asked of it."""
@@ -101,6 +162,10 @@ class Fit(ABC):
 
     def predicted_effects(self, context: Context) -> PredictedEffects | None:
         return None
+
+    def columns_of(self, term: Term) -> Ints:
+        """Where a term's coefficients stand."""
+        return np.arange(term.start, term.start + term.width)
 
     def estimable(self, functions: LinearFunctions) -> Bools:
         null_space = self.solution.null_space
@@ -141,6 +206,27 @@ class Fit(ABC):
 
     def test_term(self, hypothesis: Hypothesis) -> Test:
         return self.test(hypothesis.matrix)
+
+    def test_change(self, change: float, df: int) -> Test:
+        """The test of a fall in deviance, on this model's dispersion."""
+        change = max(change, 0.0)
+        f = change / df / self.covariance.dispersion if df > 0 else nan
+        return Test(f, df, self.covariance.df, change)
+
+    def moves(self, kept: Sequence[Term], current: "Fit", terms: Sequence[Term]) -> Iterator[Move]:
+        """For each term: `current`, the fit of the terms `kept`, without it or with it."""
+        for term in terms:
+            others = [other for other in kept if other is not term]
+            smaller = self.restrict(others) if term in kept else current
+            wald = self.covariance.robust
+            larger = current if term in kept and not wald else self.restrict([*others, term])
+            df = larger.solution.rank - smaller.solution.rank
+            if wald:
+                test = larger.test(larger.sequence()[smaller.solution.rank :])
+            else:
+                test = larger.test_change(smaller.deviance - larger.deviance, df)
+            moved = smaller if term in kept else larger
+            yield Move(test, moved.log_likelihood, moved.parameters)
 
     def sequence(self) -> Floats:
         """The triangle whose rows are the Type I hypotheses."""

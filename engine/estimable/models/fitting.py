@@ -13,17 +13,22 @@ _FEW_CLUSTERS = 20
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
-    (model,) = bind(request, data, context)
-    return fit_model(model, context)
+    (model,) = bind(request, request.formulas_to_fit(), data, context)
+    return remarked(fit_model(model), context)
 
 
-def fit_model(model: Model, context: Context) -> Fit:
+def fit_model(model: Model) -> Fit:
     fit = fit_linear(model)
     if not fit.solution.rank:
         raise Refusal("insufficient_data", "Every column of the model is zero. Add an intercept.")
+    return fit
+
+
+def remarked(fit: Fit, context: Context) -> Fit:
+    """The fit, once all that its reader must know is noted."""
     fit.remark(context)
     _note_aliased(fit, context)
-    _note_few_clusters(model, context)
+    _note_few_clusters(fit.model, context)
     return fit
 
 

@@ -1,5 +1,6 @@
 """The linear model, by least squares."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log, nan, pi, sqrt
@@ -9,21 +10,31 @@ import numpy as np
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
+from estimable.design.design import Term, columns_of
+from estimable.models.checks import breusch_pagan, lack_of_fit
 from estimable.models.covariance import Covariance, Units, robust_covariance
-from estimable.models.fit import Fit, Test, information_criteria
+from estimable.models.fit import Fit, Move, Residuals, Test
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
 from estimable.models.request import Clustered
 from estimable.models.summaries import FitSummary, SumsOfSquares
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.least_squares import Solution, refine, solve
-from estimable.numerics.triangle import row_norms
+from estimable.numerics.triangle import row_norms, triangle_of
 
 
 @dataclass(frozen=True, eq=False)
 class LinearFit(Fit):
     triangle: Floats
     """Of [1, X, y]: it holds every model that is made of some of these columns."""
+
+    @property
+    def deviance(self) -> float:
+        return self.solution.residual_sum_sq
+
+    @property
+    def log_likelihood(self) -> float:
+        return self._log_likelihood(self.deviance)
 
     def remark(self, context: Context) -> None:
         if not self.df_residual:
@@ -70,7 +81,7 @@ class LinearFit(Fit):
             statistic=overall.statistic,
             df=overall.df or None,
             p_value=overall.p_value,
-            **information_criteria(self._log_likelihood(), self.solution.rank + 1, n),
+            **self.criteria(),
             deviance=sums.residual,
             null_deviance=null_deviance,
             dispersion=error,
@@ -94,6 +105,56 @@ class LinearFit(Fit):
             return model.target[rows] - coefficients @ self.design.encode(model.frame.block(rows))
 
         return np.concatenate(map_blocks(of_block, row_blocks(model.n, self.design.width)))
+
+    def row_residuals(self) -> Residuals:
+        scaled = self.units(rows=True).residuals
+        return Residuals(self.model.y - self.residuals, self.residuals, scaled, scaled)
+
+    def leverage(self) -> Floats:
+        units = self.units()
+        leverage = units.leverage(self.design, self.solution)
+        return leverage if units.counts is None else leverage[self.model.cells.codes]
+
+    def checks(self, context: Context) -> dict[str, Test]:
+        found = {
+            "breusch_pagan": breusch_pagan(self.model, self.units(rows=True).residuals),
+            "lack_of_fit": lack_of_fit(self.model, self.residuals, self.solution.rank, context),
+        }
+        return {name: test for name, test in found.items() if test}
+
+    def observation_variance(self, weights: Floats | float) -> Floats:
+        return np.divide(self.covariance.dispersion, weights)
+
+    def restrict(self, terms: Sequence[Term]) -> "LinearFit":
+        design = self.design.subset(terms)
+        places = [design_columns(self.design)[column] for column in columns_of(terms)]
+        triangle = triangle_of(self.triangle[:, [*[0] * (not design.has_intercept), *places, -1]])
+        solution = solve(triangle, design_columns(design))
+        return _with_covariance(replace(self.model, design=design), triangle, solution)
+
+    def moves(self, kept: Sequence[Term], current: Fit, terms: Sequence[Term]) -> Iterator[Move]:
+        """All from the triangle, without solving again, unless columns are aliased."""
+        if self.covariance.robust or not (self.solution.kept.all() and self.deviance):
+            yield from super().moves(kept, current, terms)
+            return
+        left = self.triangle
+        if not set(terms) <= set(kept):
+            basis = np.linalg.qr(left[:, columns_of(kept)])[0]
+            left = left - basis @ (basis.T @ left)
+        places = dict(zip(kept, current.design.terms, strict=True))
+        for term in terms:
+            if term in places:
+                picked = np.eye(term.width, current.design.width, places[term].start)
+                test, sign = current.test(picked), -1
+            else:
+                effects = triangle_of(left[:, [*columns_of([term]), -1]])[:, -1]
+                gain, df = float(effects[:-1] @ effects[:-1]), current.df_residual - term.width
+                test, sign = (
+                    Test(gain / term.width / (effects[-1] ** 2 / df), term.width, df, gain),
+                    1,
+                )
+            log_likelihood = self._log_likelihood(current.deviance - sign * test.sum_sq)
+            yield Move(test, log_likelihood, current.parameters + sign * term.width)
 
     def units(self, rows: bool = False) -> Units:
         """Cells where their rows are alike, unless single rows are needed."""
@@ -119,12 +180,11 @@ class LinearFit(Fit):
         )
         return model.groups.mean_from(origin) - np.concatenate(fitted)
 
-    def _log_likelihood(self) -> float:
-        n, weights, sum_sq = self.model.n, self.model.weights, self.solution.residual_sum_sq
-        if not sum_sq:
+    def _log_likelihood(self, sum_sq: float) -> float:
+        if not sum_sq > 0:
             return nan
-        precision = 0.0 if weights is None else float(np.log(weights).sum())
-        return (precision - n * (log(2 * pi) + 1 + log(sum_sq) - log(n))) / 2
+        n = self.model.n
+        return (self.model.log_weights - n * (log(2 * pi) + 1 + log(sum_sq) - log(n))) / 2
 
 
 def require_linear(fit: Fit, purpose: str) -> LinearFit:

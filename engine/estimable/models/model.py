@@ -26,6 +26,8 @@ class Model:
     response: Covariate
     y: Floats
     weights: Floats | None
+    computed: Mapping[str, Covariate]
+    """The arithmetic behind each factor that is no column."""
 
     @cached_property
     def n(self) -> int:
@@ -49,6 +51,10 @@ class Model:
     def groups(self) -> Groups:
         """The statistics of `target` in each cell."""
         return summarize_cells(self.frame, self.target, self.cells, self.weights)
+
+    @cached_property
+    def log_weights(self) -> float:
+        return 0.0 if self.weights is None else float(np.log(self.weights).sum())
 
     def typical_row(self, at: Mapping[str, float], columns: Iterable[str]) -> Frame:
         """One row with each column where `at` says, or else at its mean."""

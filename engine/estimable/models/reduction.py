@@ -8,6 +8,7 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
 from estimable.design.design import Design, columns_of
+from estimable.design.predictors import Categorical
 from estimable.models.model import Model
 from estimable.numerics.blocks import reduce_blocks, row_blocks
 from estimable.numerics.triangle import reduce_rows, with_rows
@@ -92,7 +93,7 @@ def _between_cells(
 
     def columns(rows: slice) -> Floats:
         cells = model.cell_frame.block(rows)
-        readings = {factor: factor.read(cells) for factor in design.factors.values()}
+        readings = {p: p.read(cells) for p in design.predictors if isinstance(p, Categorical)}
         block = np.ones((width, cells.n_rows))
         for term in design.terms:
             if not term.has_covariate:

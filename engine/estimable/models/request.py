@@ -1,6 +1,5 @@
 """The fields that describe a model."""
 
-from abc import abstractmethod
 from math import prod
 from typing import Literal, Self
 
@@ -37,6 +36,10 @@ class ModelOptions(FactorRequest):
         """The columns that some field of the request makes factors."""
         return list(self.factors)
 
+    def grouping_columns(self) -> list[str]:
+        """The factors that are read with the model's rows, whether or not it holds them."""
+        return [self.vcov.cluster] if isinstance(self.vcov, Clustered) else []
+
     def named_covariates(self) -> list[str]:
         return self.covariates
 
@@ -44,8 +47,8 @@ class ModelOptions(FactorRequest):
         """Whether a predictor that looks like group codes must be declared one way or the other."""
         return False
 
-    @abstractmethod
-    def formulas_to_fit(self) -> list[Formula]: ...
+    def formulas_to_fit(self) -> list[Formula]:
+        return []
 
     def cost(self, data: Dataset) -> float:
         named = set(self.named_factors())
@@ -87,14 +90,7 @@ class ModelRequest(ModelOptions):
             formula = factorial_formula(self.factors, self.covariates, self.terms)
         else:
             formula = read_formula(self.formula)
-        if (formula.response is None) != bool(self.response or self.responses):
-            raise Refusal(
-                "invalid_request",
-                "Name the response once: left of the formula's ~, or else in `response` or "
-                "`responses` with a formula that starts at ~.",
-                "/formula",
-            )
-        return [formula.explaining(self.response) if self.response else formula]
+        return [with_response(formula, self.response, self.responses)]
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -107,6 +103,16 @@ class ModelRequest(ModelOptions):
                 "in a formula write a:b, (1|g) and a/b"
             )
         return self
+
+
+def with_response(formula: Formula, response: str | None, responses: list[str]) -> Formula:
+    if (formula.response is None) != bool(response or responses):
+        raise Refusal(
+            "invalid_request",
+            "Name the response once: left of the formula's ~, or else in `response` or "
+            "`responses` with a formula that starts at ~.",
+        )
+    return formula.explaining(response) if response else formula
 
 
 class GroupsRequest(ModelRequest):

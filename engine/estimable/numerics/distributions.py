@@ -1,5 +1,7 @@
 """Tails and quantiles of t and F. Infinite degrees of freedom give z and chi-square."""
 
+from math import inf
+
 import numpy as np
 from scipy import special
 
@@ -25,13 +27,18 @@ def t_critical(alpha: float, df: Floats | float, alternative: Alternative = "two
 
 def f_tail(statistic: Floats | float, df: float, df_error: Floats | float) -> Floats:
     tail: Floats = special.fdtrc(df, df_error, statistic)
-    if np.isinf(df_error).any():
-        return np.where(np.isinf(df_error), special.chdtrc(df, df * statistic), tail)
+    if df == inf:
+        tail = special.chdtr(df_error, df_error / statistic)
+    elif np.isinf(df_error).any():
+        tail = np.where(np.isinf(df_error), special.chdtrc(df, df * statistic), tail)
     return tail
 
 
 def f_critical(alpha: float, df: float, df_error: Floats | float) -> Floats:
     """By the lower tail of 1/F, which keeps its digits for a small alpha."""
-    finite = 1 / special.fdtri(df_error, df, alpha)
-    critical: Floats = np.where(np.isinf(df_error), special.chdtri(df, alpha) / df, finite)
+    critical: Floats = 1 / special.fdtri(df_error, df, alpha)
+    if df == inf:
+        critical = df_error / (2 * special.gammaincinv(df_error / 2, alpha))
+    elif np.isinf(df_error).any():
+        critical = np.where(np.isinf(df_error), special.chdtri(df, alpha) / df, critical)
     return critical

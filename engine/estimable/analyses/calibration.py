@@ -1,0 +1,217 @@
+from dataclasses import dataclass, replace
+from math import nan
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from estimable.analyses.diagnostics import AssumptionTests
+from estimable.analyses.examples import STANDARDS
+from estimable.core.analysis import analysis
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal, listing, quote
+from estimable.core.request import Fields, OneOrMore, ResponseRequest, distinct
+from estimable.core.table import CountKey, Key, Number, Table, Tables, Text
+from estimable.design.expressions import Chain
+from estimable.design.formula import Formula, Term, Variable
+from estimable.design.functions import LinearFunctions
+from estimable.inference.coefficients import Coefficients, coefficient_table
+from estimable.inference.estimates import Estimates, Inference
+from estimable.models.binding import bind
+from estimable.models.checks import lack_of_fit
+from estimable.models.fitting import remarked
+from estimable.models.linear import LinearFit, fit_linear
+from estimable.models.request import ModelOptions
+from estimable.models.summaries import FitSummary
+
+_WEIGHT_POWER = {"none": 0, "1/x": 1, "1/x^2": 2}
+_DETECTION, _QUANTITATION = 3.3, 10
+
+
+class Unknown(Fields):
+    name: str
+    readings: Annotated[list[float], OneOrMore] = Field(min_length=1)
+    """Its responses, which are averaged."""
+
+
+def _named_once(unknowns: list[Unknown]) -> list[Unknown]:
+    distinct([unknown.name for unknown in unknowns])
+    return unknowns
+
+
+_Unknowns = Annotated[list[Unknown], AfterValidator(_named_once)]
+
+
+class CalibrationRequest(ResponseRequest):
+    concentration: str
+    """The standards' known concentrations."""
+    degree: int = Field(1, ge=1, le=2)
+    intercept: bool = True
+    weighting: Literal["none", "1/x", "1/x^2"] = "none"
+    unknowns: _Unknowns | dict[str, _Unknowns] | None = None
+    """The samples to read from the curve. With `split_by` or `responses`, a list for each split."""
+
+    keyed_by_split = ("unknowns",)
+
+
+class Standards(Table):
+    """Each standard, read back from the curve."""
+
+    row: CountKey
+    back_calculated: Number
+    recovery: Number
+
+
+class DetectionLimits(Table):
+    """The limits of detection and quantitation, in one row."""
+
+    lod: Number
+    loq: Number
+    sigma_source: Text
+
+
+class Concentrations(Inference):
+    """Each unknown's concentration, by the delta method."""
+
+    name: Key
+
+
+class CalibrationTables(Tables):
+    coefficients: Coefficients
+    fit: FitSummary
+    tests: AssumptionTests
+    standards: Standards
+    limits: DetectionLimits
+    unknowns: Concentrations | None
+
+
+@dataclass(frozen=True)
+class _Curve:
+    fit: LinearFit
+    powers: list[int]
+    standards: Floats
+    weight_power: int
+
+    def coefficient(self, power: int) -> float:
+        known = power in self.powers
+        return float(self.fit.solution.coefficients[self.powers.index(power)]) if known else 0.0
+
+    def slope(self, x: Floats) -> Floats:
+        return self.coefficient(1) + 2 * self.coefficient(2) * x
+
+    def invert(self, y: Floats) -> Floats:
+        """On the standards' side of the vertex, by the form of the root that does not cancel."""
+        a, b, c = map(self.coefficient, range(3))
+        side = np.sign(self.slope(self.standards).mean())
+        root = side * np.sqrt(b * b + 4 * c * (y - a))
+        x: Floats = 2 * (y - a) / (b + root) if side * b >= 0 else (root - b) / (2 * c)
+        return np.where(np.isfinite(x), x, nan)
+
+
+@analysis(
+    "calibration",
+    example={
+        "response": "signal",
+        "concentration": "concentration",
+        "weighting": "1/x",
+        "unknowns": [{"name": "well 4", "readings": [0.372, 0.381]}],
+        "data": STANDARDS,
+    },
+)
+def calibration(request: CalibrationRequest, data: Dataset, context: Context) -> CalibrationTables:
+    """Fit a standard curve, and read concentrations from it."""
+    curve = _fit_curve(request, data, context)
+    fit, nominal = curve.fit, curve.standards
+    test = lack_of_fit(fit.model, fit.residuals, fit.solution.rank, context)
+    rows, back = fit.model.frame.row_numbers(), curve.invert(fit.model.y)
+    _note_unreached([f"row {row}" for row in rows[np.isnan(back)].tolist()], context)
+    unknowns = request.unknowns if isinstance(request.unknowns, list) else None
+    return CalibrationTables(
+        coefficients=coefficient_table(fit, request.confidence, context),
+        fit=fit.summary(),
+        tests=AssumptionTests.of_rows(
+            [("lack_of_fit", test.statistic, test.df, test.df_error, test.p_value)] if test else []
+        ),
+        standards=Standards(row=rows, back_calculated=back, recovery=100 * back / nominal),
+        limits=_limits(curve, context),
+        unknowns=_concentrations(curve, unknowns, request.confidence, context)
+        if unknowns
+        else None,
+    )
+
+
+def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> _Curve:
+    name, powers = request.concentration, list(range(not request.intercept, request.degree + 1))
+    line, square = Variable.named(name), Variable(Chain(name, (("^", 2.0),)), f"I({name}^2)")
+    by_power: list[Term] = [(), (line,), (square,)]
+    formula = Formula(
+        None, tuple(by_power[p] for p in powers), variables=(line, square)[: request.degree]
+    )
+    (model,) = bind(
+        ModelOptions(covariates=[name]), [formula.explaining(request.measured)], data, context
+    )
+    x, power = model.frame.numbers(name), _WEIGHT_POWER[request.weighting]
+    if power and x.min() <= 0:
+        raise Refusal(
+            "invalid_data",
+            f"The concentration {model.frame.cite(name, int(x.argmin()))} cannot be weighted by "
+            f"{request.weighting}. Leave out the blanks, or set `weighting` to none.",
+        )
+    fit = fit_linear(replace(model, weights=x**-power) if power else model)
+    if not fit.solution.kept.all():
+        detail = f"This curve needs {len(powers)} different values of {quote(name)}. Add standards."
+        raise Refusal("insufficient_data", detail)
+    remarked(fit, context)
+    curve = _Curve(fit, powers, x, power)
+    if (slopes := curve.slope(x)).min() < 0 < slopes.max():
+        context.note(
+            "not_monotone",
+            "The curve turns within the standards' range, so a reading may have two "
+            "concentrations. Leave out the standards beyond the turn.",
+        )
+    return curve
+
+
+def _limits(curve: _Curve, context: Context) -> DetectionLimits:
+    fit, source = curve.fit, "intercept_se" if curve.weight_power else "residual_sd"
+    sigma = np.sqrt(fit.covariance.dispersion)
+    if curve.weight_power and 0 in curve.powers:
+        sigma = fit.std_errors(LinearFunctions(np.eye(1, len(curve.powers))))[0]
+    elif curve.weight_power:
+        context.note(
+            "not_estimable",
+            "A weighted curve without an intercept has no SD at zero, so no limits.",
+        )
+        return DetectionLimits(lod=None, loq=None, sigma_source=None)
+    unit = float(sigma / np.abs(curve.coefficient(1)))
+    return DetectionLimits(lod=_DETECTION * unit, loq=_QUANTITATION * unit, sigma_source=source)
+
+
+def _concentrations(
+    curve: _Curve, unknowns: list[Unknown], confidence: float, context: Context
+) -> Concentrations:
+    names, counts = (
+        np.array([u.name for u in unknowns], object),
+        np.array([len(u.readings) for u in unknowns]),
+    )
+    x = curve.invert(np.array([sum(u.readings) for u in unknowns]) / counts)
+    of_curve = curve.fit.std_errors(LinearFunctions(x[:, None] ** curve.powers)) ** 2
+    of_readings = curve.fit.covariance.dispersion * np.abs(x) ** curve.weight_power / counts
+    errors = np.sqrt(of_curve + of_readings) / np.abs(curve.slope(x))
+    _note_unreached(names[np.isnan(x)].tolist(), context)
+    low, high = curve.standards.min(), curve.standards.max()
+    if outside := names[(x < low) | (x > high)].tolist():
+        context.note(
+            "extrapolation",
+            f"The standards run from {low:g} to {high:g}, and {listing(outside)} lies outside. "
+            "Dilute the sample, or extend the curve.",
+        )
+    estimates = Estimates(x, errors, curve.fit.df_residual)
+    return Concentrations(name=names.tolist(), **estimates.columns(confidence))
+
+
+def _note_unreached(names: list[str], context: Context) -> None:
+    if names:
+        context.note("not_estimable", f"The curve never reaches the reading of {listing(names)}.")

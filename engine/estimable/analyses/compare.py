@@ -1,0 +1,107 @@
+from itertools import pairwise
+from math import nan
+
+from pydantic import Field
+
+from estimable.analyses.examples import TRIAL
+from estimable.core import limits
+from estimable.core.analysis import analysis
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal
+from estimable.core.table import Count, CountKey, Number, Table, Tables, Text
+from estimable.design.formula import Formula, read_formula
+from estimable.models.binding import bind
+from estimable.models.fit import Fit, Test
+from estimable.models.fitting import fit_model, remarked
+from estimable.models.nesting import plainly_nested, restriction
+from estimable.models.request import ModelOptions, with_response
+
+
+class CompareRequest(ModelOptions):
+    formulas: list[str] = Field(min_length=2)
+    """Smallest first. All are fitted to the rows that are complete for all."""
+    response: str | None = None
+    """The measured column, for formulas that start at ~."""
+
+    def formulas_to_fit(self) -> list[Formula]:
+        limits.FORMULAS.check(len(self.formulas))
+        formulas = [
+            with_response(read_formula(f), self.response, self.responses) for f in self.formulas
+        ]
+        if len({formula.response.expression for formula in formulas if formula.response}) > 1:
+            detail = "Models of different responses cannot be compared. Give all the same one."
+            raise Refusal("invalid_request", detail, "/formulas")
+        return formulas
+
+
+class ModelComparison(Table):
+    """Each model, with its test against the one before."""
+
+    model: CountKey
+    formula: Text
+    df_residual: Count
+    deviance: Number
+    df: Count
+    sum_sq: Number
+    test: Text
+    statistic: Number
+    p_value: Number
+    log_likelihood: Number
+    aic: Number
+    bic: Number
+
+
+class CompareTables(Tables):
+    comparison: ModelComparison
+
+
+@analysis(
+    "compare",
+    example={
+        "formulas": [
+            "yield ~ nitrogen",
+            "yield ~ nitrogen + variety + soil",
+            "yield ~ nitrogen + variety*soil",
+        ],
+        "data": TRIAL,
+    },
+)
+def compare(request: CompareRequest, data: Dataset, context: Context) -> CompareTables:
+    """Test whether larger models explain more than smaller ones."""
+    models = bind(request, request.formulas_to_fit(), data, context)
+    fits = [remarked(fit_model(model), context) for model in models]
+    largest = max(fits, key=lambda fit: fit.parameters)
+    tests = [None, *(_test(i, *pair, largest, context) for i, pair in enumerate(pairwise(fits), 1))]
+    rows = []
+    for number, (formula, fit, test) in enumerate(
+        zip(request.formulas, fits, tests, strict=True), 1
+    ):
+        tested = (
+            (test.df, test.sum_sq, test.name, test.statistic, test.p_value) if test else [None] * 5
+        )
+        deviance = fit.summary().deviance
+        rows.append((number, formula, fit.df_residual, deviance, *tested, *fit.criteria().values()))
+    return CompareTables(comparison=ModelComparison.of_rows(rows))
+
+
+def _test(number: int, smaller: Fit, larger: Fit, largest: Fit, context: Context) -> Test | None:
+    df, wald = larger.parameters - smaller.parameters, larger.covariance.robust
+    plain = plainly_nested(smaller.design, larger.design) and not wald
+    hypothesis = None if plain or df < 0 else restriction(smaller, larger)
+    if not ((plain or hypothesis) and df >= 0):
+        context.note(
+            "not_nested",
+            f"Model {number} is not a special case of model {number + 1}, so they have no test. "
+            "List the smallest first, or compare by AIC.",
+        )
+        return None
+    if not df:
+        context.note(
+            "same_model",
+            f"Models {number} and {number + 1} are the same model, so they have no test.",
+        )
+        return Test(nan, 0, larger.covariance.df, 0.0)
+    if wald and hypothesis:
+        return larger.test(*hypothesis)
+    return largest.test_change(smaller.deviance - larger.deviance, df)

@@ -1,0 +1,109 @@
+from typing import Any
+
+import numpy as np
+
+from estimable.analyses.examples import TRIAL
+from estimable.core.analysis import analysis
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset
+from estimable.core.request import Names
+from estimable.core.table import Count, Key, Number, OnRequest, Table, Tables
+from estimable.inference.descriptives import Descriptives, descriptives
+from estimable.inference.groups import note_degenerate
+from estimable.inference.homogeneity import homogeneity_tests
+from estimable.inference.influence import (
+    Collinearity,
+    Observations,
+    collinearity_table,
+    observation_table,
+)
+from estimable.models.fit import Fit, Test
+from estimable.models.fitting import fit_request
+from estimable.models.request import ModelRequest
+from estimable.numerics.groups import summarize
+from estimable.numerics.normality import normality_tests
+
+
+class DiagnosticsRequest(ModelRequest):
+    of: Names = []
+    """The groups whose variances are compared. Default: the cells of all fixed factors."""
+
+    def named_factors(self) -> list[str]:
+        return [*super().named_factors(), *self.of]
+
+    def grouping_columns(self) -> list[str]:
+        return [*super().grouping_columns(), *self.of]
+
+
+class AssumptionTests(Table):
+    """The tests of the model's assumptions that apply to it."""
+
+    method: Key
+    statistic: Number
+    df: Count
+    df_error: Number
+    p_value: Number
+
+
+class DiagnosticsTables(Tables):
+    tests: AssumptionTests | None
+    residual_summary: Descriptives | None
+    collinearity: Collinearity | None
+    observations: OnRequest[Observations]
+
+
+@analysis("diagnostics", example={"formula": "yield ~ variety + soil + nitrogen", "data": TRIAL})
+def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) -> DiagnosticsTables:
+    """Check a model's assumptions, and find the rows that sway it."""
+    fit = fit_request(request, data, context)
+    fit.model.require_rows("diagnostics")
+    residuals, summary = fit.row_residuals(), None
+    if context.wants("residual_summary"):
+        one_group, none_missing = np.zeros(len(residuals.deviance), np.intp), np.zeros(1, np.int64)
+        summary = descriptives(
+            "residual",
+            residuals.deviance,
+            one_group,
+            None,
+            none_missing,
+            request.confidence,
+            context,
+        )
+    return DiagnosticsTables(
+        tests=_tests(fit, residuals.deviance, request.of, context)
+        if context.wants("tests")
+        else None,
+        residual_summary=summary,
+        collinearity=collinearity_table(fit),
+        observations=observation_table(fit, residuals, context)
+        if context.wants("observations")
+        else None,
+    )
+
+
+def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> AssumptionTests:
+    rows: list[tuple[Any, ...]] = []
+    tests: dict[str, Test] = {}
+    if fit.assumes_normality:
+        rows += [(name, s, None, None, p) for name, (s, p) in normality_tests(residuals).items()]
+        tests |= _equal_variances(fit, residuals, of, context)
+    for name, test in (tests | fit.checks(context)).items():
+        rows.append((name, test.statistic, test.df, test.df_error, test.p_value))
+    steps = np.diff(residuals)
+    rows.append(("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None))
+    return AssumptionTests.of_rows(rows)
+
+
+def _equal_variances(
+    fit: Fit, residuals: Floats, of: list[str], context: Context
+) -> dict[str, Test]:
+    model = fit.model
+    cells = model.frame.cells(of) if of else model.cells
+    if not 1 < cells.count < model.n:
+        return {}
+    size = fit.solution.size / np.sqrt(model.n)
+    groups = summarize(residuals, cells.codes, cells.count, size=size)
+    if residuals.any() and not groups.sum_sq.all():
+        note_degenerate(groups, context.label_cells(cells.factors), context)
+    return homogeneity_tests(residuals, cells.codes, groups, context, size)

@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import numpy as np
+
+from estimable.analyses.examples import TRIAL
+from estimable.core import limits
+from estimable.core.analysis import analysis
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal, quote
+from estimable.core.frame import Frame
+from estimable.core.source import Source
+from estimable.core.table import CountKey, Key, Number, Tables
+from estimable.design.functions import LinearFunctions
+from estimable.inference.estimates import Estimates, evaluate, explain_nulls
+from estimable.inference.scales import Means, mean_columns
+from estimable.models.binding import new_rows
+from estimable.models.fit import Fit
+from estimable.models.fitting import fit_request
+from estimable.models.request import ModelRequest
+from estimable.numerics.blocks import map_blocks, row_blocks
+
+
+class PredictRequest(ModelRequest):
+    new_data: Source | None = None
+    """The rows to predict. Default: the model's own."""
+
+
+class Predictions(Means):
+    """The mean for each row, and the interval for one new observation."""
+
+    row: CountKey
+    outcome: Key = None
+    pred_low: Number = None
+    pred_high: Number = None
+    conditional: Number = None
+
+
+class PredictTables(Tables):
+    predictions: Predictions
+
+
+@analysis(
+    "predict",
+    example={
+        "formula": "yield ~ variety + nitrogen",
+        "new_data": {
+            "records": [{"variety": "Alba", "nitrogen": 80}, {"variety": "Brio", "nitrogen": 110}]
+        },
+        "data": TRIAL,
+    },
+)
+def predict(request: PredictRequest, data: Dataset, context: Context) -> PredictTables:
+    """Predict from a model, with confidence and prediction intervals."""
+    fit = fit_request(request, data, context)
+    frame = fit.model.frame
+    if request.new_data is not None:
+        frame = _new_frame(fit, request, context.host.load(request.new_data), data, context)
+    limits.TABLE_ROWS.check(frame.n_rows, "The table `predictions`")
+    rows = frame.row_numbers()
+    blocks = row_blocks(frame.n_rows, 2 * fit.design.width)
+    estimates = Estimates.concatenate(
+        map_blocks(lambda b: evaluate(fit, _functions(fit, frame.block(b))), blocks)
+    )
+    explain_nulls(fit, estimates, lambda i: f"row {rows[i]}", context)
+    low = high = None
+    if (variance := fit.observation_variance(_weights(request, frame, context))) is not None:
+        single = replace(estimates, std_error=np.sqrt(estimates.std_error**2 + variance))
+        low, high = single.confidence_interval(request.confidence)
+    means = mean_columns(fit, estimates, request.confidence)
+    return PredictTables(predictions=Predictions(row=rows, **means, pred_low=low, pred_high=high))
+
+
+def _functions(fit: Fit, frame: Frame) -> LinearFunctions:
+    matrix = fit.design.encode(frame)
+    for factor in fit.design.factors.values():
+        if factor.nesting:
+            matrix[:, factor.read(frame) < 0] = np.nan
+    return LinearFunctions(matrix.T, fit.design.offset(frame))
+
+
+def _new_frame(
+    fit: Fit, request: PredictRequest, new: Dataset, own: Dataset, context: Context
+) -> Frame:
+    new = replace(new, missing=request.missing, censored=request.censored)
+    for name in request.split_by:
+        if name in new.columns:  # then each split predicts its own rows
+            factor, level = new.factor(name), own.factor(name).take(slice(1)).names()[0]
+            code = factor.levels.index(level) if level in factor.levels else len(factor.levels)
+            new = new.take(np.flatnonzero(factor.codes == code))
+    try:
+        frame = new_rows(fit.model, new, context)
+    except Refusal as refusal:
+        raise Refusal(refusal.code, f"In `new_data`: {refusal.detail}", "/new_data") from None
+    for name in dict.fromkeys(name for c in fit.design.covariates for name in c.columns):
+        seen, asked = fit.model.frame.numbers(name), frame.numbers(name)
+        low, high = seen.min(), seen.max()
+        if outside := np.count_nonzero((asked < low) | (asked > high)):
+            context.note(
+                "extrapolation",
+                f"In {outside:,} rows, {quote(name)} lies outside the fitted range, {low:g} to "
+                f"{high:g}. The intervals assume that the model's form holds there too.",
+            )
+    return frame
+
+
+def _weights(request: PredictRequest, frame: Frame, context: Context) -> Floats | float:
+    if request.weights is None:
+        return 1.0
+    if request.weights in frame.values:
+        weights = frame.numbers(request.weights)
+        if weights.min() <= 0:
+            cell = frame.cite(request.weights, int(weights.argmin()))
+            raise Refusal(
+                "invalid_data", f"The weight {cell} of `new_data` must be above 0.", "/new_data"
+            )
+        return weights
+    context.note(
+        "unit_weight",
+        f"`new_data` has no column {quote(request.weights)}, so any prediction interval is for an "
+        "observation of weight 1.",
+    )
+    return 1.0

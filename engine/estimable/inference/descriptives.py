@@ -1,0 +1,119 @@
+"""Descriptive statistics by group, as SPSS defines them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estimable.core.arrays import Floats, Ints
+from estimable.core.context import Context
+from estimable.core.errors import listing
+from estimable.core.table import Count, Key, Number, Table
+from estimable.inference.groups import mean_estimates
+from estimable.numerics.groups import quantiles, sorted_by_group, summarize
+
+_TRIMMED = 0.05
+
+
+class Descriptives(Table):
+    """Location, spread and shape."""
+
+    variable: Key
+    level: Key
+    n: Count
+    missing: Count
+    mean: Number
+    std_error: Number
+    conf_low: Number
+    conf_high: Number
+    trimmed_mean: Number
+    median: Number
+    variance: Number
+    sd: Number
+    min: Number
+    max: Number
+    range: Number
+    q1: Number
+    q3: Number
+    iqr: Number
+    skewness: Number
+    skewness_se: Number
+    kurtosis: Number
+    kurtosis_se: Number
+
+
+def descriptives(
+    variable: str,
+    values: Floats,
+    codes: Ints,
+    levels: Sequence[str] | None,
+    missing: Ints,
+    confidence: float,
+    context: Context,
+) -> Descriptives:
+    """`values` are those present; `missing` counts the others, for each group."""
+    groups = summarize(values, codes, len(missing))
+    count, n, sd = groups.count.astype(np.int64), groups.count, np.sqrt(groups.variance)
+    ordered, means = sorted_by_group(values, codes, count), mean_estimates(groups)
+    low, q1, median, q3, high = (quantiles(ordered, count, p) for p in (0, 0.25, 0.5, 0.75, 1))
+    deviations = ordered - np.repeat(groups.mean, count)
+    third, fourth = _standardized_sums(deviations / np.repeat(sd, count), count)
+    skewness_se = np.where(n > 2, np.sqrt(6 * n * (n - 1) / ((n - 2) * (n + 1) * (n + 3))), np.nan)
+    kurtosis = (n * (n + 1) * fourth / (n - 1) - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3))
+    conf_low, conf_high = means.confidence_interval(confidence)
+    names = [f"{variable} in {level}" for level in levels] if levels else [variable]
+    for code, lacking, reason in [
+        ("too_few_values", n < 4, "The SD needs 2 values, skewness 3 and kurtosis 4. Fewer are in"),
+        ("zero_variance", sd == 0, "Shape and intervals are null for constant values:"),
+    ]:
+        if lacking.any():
+            context.note(code, f"{reason} {listing([names[i] for i in np.flatnonzero(lacking)])}.")
+    return Descriptives(
+        variable=variable,
+        level=levels,
+        n=count,
+        missing=missing,
+        mean=means.estimate,
+        std_error=means.std_error,
+        conf_low=conf_low,
+        conf_high=conf_high,
+        trimmed_mean=groups.mean + _trimmed_mean(deviations, count),
+        median=median,
+        variance=groups.variance,
+        sd=sd,
+        min=low,
+        max=high,
+        range=high - low,
+        q1=q1,
+        q3=q3,
+        iqr=q3 - q1,
+        skewness=np.where((n > 2) & (sd > 0), n * third / ((n - 1) * (n - 2)), np.nan),
+        skewness_se=skewness_se,
+        kurtosis=np.where((n > 3) & (sd > 0), kurtosis, np.nan),
+        kurtosis_se=np.where(
+            n > 3, 2 * skewness_se * np.sqrt((n**2 - 1) / ((n - 3) * (n + 5))), np.nan
+        ),
+    )
+
+
+def _segment_sums(values: Floats, starts: Ints, stops: Ints) -> Floats:
+    sums = np.add.reduceat(np.append(values, 0), np.column_stack([starts, stops]).ravel())[::2]
+    return np.where(stops > starts, sums, 0)
+
+
+def _standardized_sums(z: Floats, count: Ints) -> tuple[Floats, Floats]:
+    stops, square = np.cumsum(count), z * z
+    return _segment_sums(square * z, stops - count, stops), _segment_sums(
+        square * square, stops - count, stops
+    )
+
+
+def _trimmed_mean(ordered: Floats, count: Ints) -> Floats:
+    """The two values at the cuts count with the share of them that lies inside."""
+    cut, stops = _TRIMMED * count, np.cumsum(count)
+    whole = cut.astype(np.intp)
+    first, last = stops - count + whole, stops - whole - 1
+    edges = ordered.take([first, last], mode="clip").sum(axis=0) if len(ordered) else 0
+    mean: Floats = (_segment_sums(ordered, first, last + 1) - (cut - whole) * edges) / (
+        count - 2 * cut
+    )
+    return mean

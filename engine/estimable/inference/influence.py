@@ -1,0 +1,92 @@
+"""How much single rows, and correlated terms, sway a fit."""
+
+import numpy as np
+
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.core.errors import listing
+from estimable.core.table import Count, CountKey, Key, Number, Table
+from estimable.models.covariance import FULL_LEVERAGE
+from estimable.models.fit import Fit, Residuals
+from estimable.numerics.least_squares import ESTIMABILITY
+from estimable.numerics.triangle import row_norms, triangle_of
+
+
+class Observations(Table):
+    """Each row's residual and influence."""
+
+    row: CountKey
+    fitted: Number
+    residual: Number
+    standardized: Number
+    studentized: Number
+    leverage: Number
+    cooks_distance: Number
+    dffits: Number
+
+
+class Collinearity(Table):
+    """How much the other terms inflate each term's variance."""
+
+    term: Key
+    gvif: Number
+    df: Count
+
+
+def observation_table(fit: Fit, residuals: Residuals, context: Context) -> Observations:
+    """As R's formulas for generalized models, of which the linear ones are a case."""
+    rows, leverage, dispersion = (
+        fit.model.frame.row_numbers(),
+        fit.leverage(),
+        fit.covariance.dispersion,
+    )
+    full = leverage > FULL_LEVERAGE
+    leverage[full] = 1
+    free = np.where(full, np.nan, 1 - leverage)
+    deviance, pearson, total = (
+        residuals.deviance,
+        residuals.pearson,
+        residuals.deviance @ residuals.deviance,
+    )
+    others = total - deviance**2 / free
+    alone = (others <= 1e-12 * total) | (fit.df_residual < 2)
+    sigma_without = np.sqrt(np.where(alone, np.nan, others) / (fit.df_residual - 1))
+    deleted = np.copysign(np.sqrt(deviance**2 + leverage * pearson**2 / free), deviance)
+    for code, lacking, reason in [
+        ("full_leverage", full, "The model fits these rows exactly whatever they hold"),
+        ("perfect_fit", alone & ~full & (total > 0), "Without one of these rows no error is left"),
+    ]:
+        if lacking.any():
+            named = listing([str(row) for row in rows[lacking].tolist()])
+            context.note(code, f"{reason}, so their influence is null: {named}.")
+    return Observations(
+        row=rows,
+        fitted=residuals.fitted,
+        residual=residuals.shown,
+        standardized=deviance / np.sqrt(dispersion * free),
+        studentized=deleted if fit.has_known_dispersion else deleted / sigma_without,
+        leverage=leverage,
+        cooks_distance=(pearson / free) ** 2 * leverage / (dispersion * fit.solution.rank),
+        dffits=deviance * np.sqrt(leverage) / (sigma_without * free),
+    )
+
+
+def collinearity_table(fit: Fit) -> Collinearity | None:
+    """Fox and Monette's ratio of determinants. It is infinite for a term that is aliased."""
+    terms = [term for term in fit.design.terms if term.predictors]
+    if len(terms) < 2:
+        return None
+    solution, rows = fit.solution, []
+    centred = solution.upper[fit.design.has_intercept :]
+    aliased = row_norms(solution.null_space) * solution.scale > ESTIMABILITY
+    for term in terms:
+        columns = fit.columns_of(term)
+        own = columns[solution.kept[columns]]
+        log_gvif = _log_determinant(solution.inverse[own].T) + _log_determinant(centred[:, own])
+        involved = aliased[own].any() or not len(own)
+        rows.append((term.label, None if involved else float(np.exp(log_gvif)), len(own)))
+    return Collinearity.of_rows(rows)
+
+
+def _log_determinant(root: Floats) -> float:
+    return float(2 * np.log(np.abs(triangle_of(root).diagonal())).sum())

@@ -1,0 +1,59 @@
+"""One measured column in groups, from rows or from summary data."""
+
+from typing import NamedTuple
+
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal, quote
+from estimable.core.factor import Cells
+from estimable.core.frame import complete_rows, drop_unused_levels
+from estimable.core.request import Alternative, ResponseRequest
+from estimable.design.options import FactorRequest
+from estimable.models.model import SUMMARY_COLUMNS, summarize_cells
+from estimable.numerics.groups import Groups
+
+
+class SampleRequest(ResponseRequest, FactorRequest):
+    group: str | None = None
+    """The column whose levels are the samples."""
+    alternative: Alternative = "two_sided"
+
+
+class Samples(NamedTuple):
+    labels: list[str]
+    groups: Groups
+    cells: Cells
+    values: Floats | None
+    """None from summary data."""
+
+
+def read_samples(request: SampleRequest, data: Dataset, context: Context) -> Samples:
+    columns = SUMMARY_COLUMNS if data.is_summary else [request.measured]
+    factors = (
+        {} if request.group is None else {request.group: request.declared_levels(request.group)}
+    )
+    frame = drop_unused_levels(complete_rows(data, columns, factors, context), context)
+    cells, values = (
+        frame.cells(factors),
+        frame.numbers("mean" if data.is_summary else request.measured),
+    )
+    labels = context.label_cells(cells.factors) or [request.measured]
+    if request.group is not None:
+        require_two_levels(request.group, labels)
+    groups = summarize_cells(frame, values, cells)
+    return Samples(labels, groups, cells, None if data.is_summary else values)
+
+
+def require_two_levels(group: str, levels: list[str]) -> None:
+    if len(levels) < 2:
+        raise Refusal(
+            "insufficient_data",
+            f"{quote(group)} has only the level {quote(levels[0])} in the complete rows. Add rows "
+            "of another level, or leave out `group` to test one sample.",
+        )
+
+
+def require_spread(groups: Groups) -> None:
+    if groups.count.max() < 2:
+        raise Refusal("insufficient_data", "A variance needs two rows of one sample. Add rows.")

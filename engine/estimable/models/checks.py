@@ -1,0 +1,54 @@
+"""Tests of a linear model's form that need its design."""
+
+from dataclasses import replace
+from math import inf, nan
+
+import numpy as np
+
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.core.factor import Factor, cross
+from estimable.models.fit import Test
+from estimable.models.model import Model
+from estimable.models.reduction import triangle_for
+from estimable.numerics.groups import summarize
+from estimable.numerics.least_squares import solve
+
+_ALL_ALIKE = 1e-9
+
+
+def breusch_pagan(model: Model, residuals: Floats) -> Test | None:
+    """Koenker's form: n·R² of the squared residuals on the predictors."""
+    squares = (residuals / (np.abs(residuals).max() or 1)) ** 2
+    design = replace(model.design, offsets=())
+    triangle = triangle_for(replace(model, design=design, y=squares, weights=None))
+    solution = solve(triangle, range(len(triangle) - 1))
+    if not (df := solution.rank - 1):
+        return None
+    explained = float(solution.effects[1:] @ solution.effects[1:])
+    total = explained + solution.residual_sum_sq
+    varies = total > _ALL_ALIKE**2 * model.n
+    return Test(model.n * explained / total / df if varies else nan, df, inf)
+
+
+def lack_of_fit(model: Model, residuals: Floats, rank: int, context: Context) -> Test | None:
+    """The means of rows with equal predictors against the pure error among them."""
+    frame, cells = model.frame, model.cells
+    for name in dict.fromkeys(name for c in model.design.covariates for name in c.columns):
+        values, codes = np.unique(frame.numbers(name), return_inverse=True)
+        if len(values) == model.n:
+            return None
+        so_far = Factor(cells.codes, ("",) * cells.count)
+        cells = cross({"so far": so_far, "next": Factor(codes, ("",) * len(values))}, model.n)
+        if cells.count == model.n:
+            return None
+    if not rank < cells.count < model.n:
+        return None
+    pure = summarize(model.target, cells.codes, cells.count, model.weights).sum_sq.sum()
+    means = summarize(residuals, cells.codes, cells.count, model.weights)
+    df, df_error = cells.count - rank, model.n - cells.count
+    if not pure:
+        context.note("zero_variance", "All replicates agree exactly, so lack of fit has no test.")
+    return Test(
+        float(means.weight @ means.mean**2 / df / (pure / df_error)) if pure else nan, df, df_error
+    )

@@ -1,0 +1,108 @@
+"""Centred sums of products for every pair of columns, each on the rows that both have."""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from operator import iadd
+from typing import NamedTuple
+
+import numpy as np
+
+from estimable.core.arrays import EPSILON, Bools, Floats
+from estimable.numerics.blocks import reduce_blocks, row_blocks
+from estimable.numerics.least_squares import solve
+from estimable.numerics.triangle import reduce_rows, row_norms
+
+_CANCELLATION = 1e-4
+
+
+class Scatter(NamedTuple):
+    """Matrices over the columns. `squares[i, j]` is column i's, on the rows shared with j."""
+
+    n: Floats
+    df: Floats
+    products: Floats
+    squares: Floats
+
+
+def pairwise_scatter(
+    columns: Sequence[Floats], gaps: Sequence[Bools | None], given: Sequence[Floats], ranked: bool
+) -> Scatter:
+    """`given` is complete, and is partialled out. Constant columns have squares of exactly 0."""
+    size = len(columns)
+    alike: dict[bytes, list[int]] = {}
+    for i, gap in enumerate(gaps):
+        alike.setdefault(b"" if gap is None else np.packbits(gap).tobytes(), []).append(i)
+    scatter, doubtful = Scatter(*np.zeros((4, size, size))), np.ones((size, size), dtype=bool)
+    if len(alike) > 1 and not (given or ranked):
+        scatter, doubtful = _through_masks(columns)
+    for first, second in combinations_with_replacement(alike.values(), 2):
+        if len(both := sorted({*first, *second})) > 1 and doubtful[np.ix_(first, second)].any():
+            absent = [gap for i in (first[0], second[0]) if (gap := gaps[i]) is not None]
+            rows = ~np.any(absent, axis=0) if absent else slice(None)
+            found = _complete(
+                [c[rows] for c in (*given, *(columns[i] for i in both))], len(given), ranked
+            )
+            for whole, part in zip(scatter, found, strict=True):
+                for a, b in (first, second), (second, first):
+                    whole[np.ix_(a, b)] = part[
+                        np.ix_(np.searchsorted(both, a), np.searchsorted(both, b))
+                    ]
+    return scatter
+
+
+def ranks(values: Floats) -> Floats:
+    """From 1, with ties sharing their mean rank."""
+    order = np.argsort(values)
+    ordered, result = values[order], np.empty(len(values))
+    bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    result[order] = np.repeat((bounds[:-1] + bounds[1:] + 1) / 2, np.diff(bounds))
+    return result
+
+
+def _complete(columns: list[Floats], n_given: int, ranked: bool) -> Scatter:
+    n, size = len(columns[0]), len(columns) - n_given
+    if n < 2:
+        return Scatter(np.full((size, size), n), *np.zeros((3, size, size)))
+    if ranked:
+        columns = list(map(ranks, columns))
+    shift = np.array([column[n // 2] for column in columns])
+
+    def block(rows: slice) -> Floats:
+        shifted = np.ones((len(columns) + 1, rows.stop - rows.start))
+        for column, origin, out in zip(columns, shift, shifted[1:], strict=True):
+            np.subtract(column[rows], origin, out=out)
+        return shifted
+
+    triangle = reduce_rows(block, n, len(columns) + 1)
+    triangle[0, 1:] += triangle[0, 0] * shift
+    own, rank = triangle[:, n_given + 1 :], 1
+    left = own[1:]
+    if n_given:
+        solution = solve(triangle, range(n_given + 1))
+        basis, rank = (
+            np.linalg.qr(triangle[1:, 1 : n_given + 1][:, solution.kept[1:]])[0],
+            solution.rank,
+        )
+        left = left - basis @ (basis.T @ left)
+    noise = 1e-12 * row_norms(own[1:].T) + 2 * EPSILON * row_norms(own.T)
+    left = left * (row_norms(left.T) > noise)
+    products, ones = left.T @ left, np.ones((size, size))
+    return Scatter(n * ones, (n - rank) * ones, products, products.diagonal()[:, None] * ones)
+
+
+def _through_masks(columns: Sequence[Floats]) -> tuple[Scatter, Bools]:
+    """All pairs from four matrix products; and the pairs for which that loses too many digits."""
+    centre = np.array([[np.nan_to_num(np.nansum(c) / np.count_nonzero(c == c))] for c in columns])
+
+    def sums(rows: slice) -> Floats:
+        x = np.stack([column[rows] for column in columns]) - centre
+        present = (x == x).astype(np.float64)
+        x[present == 0] = 0
+        return np.array([present @ present.T, x @ present.T, (x * x) @ present.T, x @ x.T])
+
+    n, total, raw, products = reduce_blocks(
+        sums, iadd, row_blocks(len(columns[0]), 4 * len(columns))
+    )
+    squares = raw - total**2 / n
+    doubtful = ~(squares > _CANCELLATION * raw + n * (1e3 * EPSILON * centre) ** 2)
+    return Scatter(n, n - 1, products - total * total.T / n, squares), doubtful | doubtful.T
