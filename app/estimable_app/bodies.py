@@ -44,6 +44,14 @@ class Body:
         return fields
 
 
+def compact_json(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # it reads deeper than it writes
+        detail = "The request is nested too deeply. A cell is a number, text, a boolean or null."
+        raise Refusal("invalid_request", detail) from None
+
+
 async def receive_body(request: Request, settings: Settings) -> Body:
     request = limited(request, settings, "max_body_bytes")
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
@@ -87,7 +95,7 @@ def fields_of_form(parts: Mapping[str, Sequence[bytes]]) -> bytes:
     """As JSON: the part `request`, or else all the parts as fields."""
     if "request" not in parts:
         values = {name: [_form_value(part) for part in found] for name, found in parts.items()}
-        return orjson.dumps({n: v if len(v) > 1 else v[0] for n, v in values.items()})
+        return compact_json({n: v if len(v) > 1 else v[0] for n, v in values.items()})
     if sum(map(len, parts.values())) > 1:
         raise Refusal("invalid_request", "Send either one part `request` or form fields, not both.")
     return parts["request"][0]

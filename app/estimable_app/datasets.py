@@ -2,6 +2,7 @@
 
 import shutil
 from itertools import islice
+from math import isinf
 from typing import Annotated, Any
 
 import orjson
@@ -143,6 +144,6 @@ def _cells(table: StoredTable, entry: Entry, rows: slice) -> list[Any]:
         return [None] * len(range(table.contents.rows)[rows])
     column = table.column(entry)
     if isinstance(column, NumberColumn):
-        return list(column.values[rows].tolist())
+        return [str(value) if isinf(value) else value for value in column.values[rows].tolist()]
     texts = column.vocabulary.texts
     return [None if code < 0 else texts[code] for code in column.codes[rows].tolist()]

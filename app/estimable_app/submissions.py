@@ -5,7 +5,6 @@ from functools import cache
 from hashlib import sha256
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, Field, create_model
 
 from estimable.core.analysis import NO_DATA, Analysis, Result
@@ -15,7 +14,7 @@ from estimable.core.errors import Refusal
 from estimable.core.request import Request
 from estimable.core.source import Source
 from estimable_app import VERSION
-from estimable_app.bodies import Body
+from estimable_app.bodies import Body, compact_json
 from estimable_app.problems import validated
 from estimable_app.reading.options import ReadOptions
 from estimable_app.sources import NO_OPTIONS, Sources
@@ -88,7 +87,7 @@ def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
         held = {
             n: fields.get(n) for n, field in type(request).model_fields.items() if field.exclude
         }
-        return Submission(analysis, request, NO_DATA, _digest(orjson.dumps(held)), sources)
+        return Submission(analysis, request, NO_DATA, _digest(compact_json(held)), sources)
     if body.file is not None:
         request = validated(fields_type(analysis), fields)
         data = sources.file(body.file, request.read)
@@ -97,7 +96,7 @@ def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
     source = request.data
     if source.dataset is not None:
         return Submission(analysis, request, *sources.stored(source.dataset, request.read), sources)
-    content = orjson.dumps(fields["data"]) if source.csv is None else source.csv.encode()
+    content = compact_json(fields["data"]) if source.csv is None else source.csv.encode()
     data = sources.load(source, request.read)
     return Submission(analysis, request, data, _digest(content), sources)
 

@@ -1,14 +1,14 @@
 """An upload, streamed to disk and turned into a stored data set."""
 
+import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from hashlib import file_digest
+from hashlib import sha256
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import orjson
-from anyio import to_thread
 from pydantic import Field
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
@@ -18,7 +18,7 @@ from starlette.requests import Request
 from estimable.core.errors import Refusal
 from estimable.core.request import Fields
 from estimable.core.source import Source
-from estimable_app.bodies import ONE_FILE, Body, fields_of_form, limited
+from estimable_app.bodies import ONE_FILE, Body, compact_json, fields_of_form, limited
 from estimable_app.problems import validated
 from estimable_app.reading.options import ReadOptions
 from estimable_app.sources import Sources
@@ -47,6 +47,7 @@ class Upload:
 
     draft: Path
     fields: dict[str, Any]
+    sha256: str
     name: str | None = None
     may_be_inline: bool = False
 
@@ -59,11 +60,19 @@ async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upl
     }
     fields = Body(fields_of_form(query)).fields()
     validated(UploadFields, fields)  # before the wait for a long body
+    digest = sha256()
     with (draft / FILE).open("wb") as file:
+
+        def keep(content: bytes | memoryview) -> None:
+            digest.update(content)
+            file.write(content)
+
         if media_type != b"multipart/form-data":
-            await _pump(request, file.write)
-            return Upload(draft, fields, may_be_inline=media_type == b"application/json")
-        form = _Form(file)
+            await _pump(request, keep)
+            return Upload(
+                draft, fields, digest.hexdigest(), may_be_inline=media_type == b"application/json"
+            )
+        form = _Form(keep)
         try:
             await _pump(request, form.parser(parameters.get(b"boundary", b"")).write)
         except FormParserError as error:
@@ -73,7 +82,9 @@ async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upl
     if form.files != 1 or form.holds_a_path():
         raise Refusal("invalid_request", ONE_FILE, "/data")
     parts = {name: list(map(bytes, found)) for name, found in form.parts.items()}
-    return Upload(draft, fields | Body(fields_of_form(parts)).fields(), form.file_name)
+    return Upload(
+        draft, fields | Body(fields_of_form(parts)).fields(), digest.hexdigest(), form.file_name
+    )
 
 
 def store_upload(upload: Upload, sources: Sources) -> Manifest:
@@ -85,32 +96,26 @@ def store_upload(upload: Upload, sources: Sources) -> Manifest:
     fields: UploadFields = validated(
         InlineUpload if inline else UploadFields, upload.fields | (inline or {})
     )
-    options, source = fields.read, None
+    options, source, digest = fields.read, None, upload.sha256
     if inline and isinstance(fields, InlineUpload):
         if fields.data.dataset is not None:
             raise Refusal("invalid_request", "That data set is stored already.", "/data/dataset")
         if fields.data.csv is None:
-            source = fields.data
-            path.write_bytes(orjson.dumps(inline["data"]))
+            source, content = fields.data, compact_json(inline["data"])
         else:
-            options = options.but(encoding="utf-8")
-            path.write_bytes(fields.data.csv.encode())
+            options, content = options.but(encoding="utf-8"), fields.data.csv.encode()
+        path.write_bytes(content)
+        digest = sha256(content).hexdigest()
     with ThreadPoolExecutor(1) as helper:
-        digest = helper.submit(_seal, path)
+        flushed = helper.submit(flush, path)  # the disk works while the file is parsed
         if source is None:
             contents = write_file(path, options, upload.draft, settings, "max_unpacked_bytes")
         else:
             form = next(name for name, value in source if value is not None)
             contents = write_inline(source.inline(), form, upload.draft, settings)
-    original = Original(upload.name, digest.result(), fields.expires_in)
+    flushed.result()
+    original = Original(upload.name, digest, fields.expires_in)
     return sources.store.add(sources.owner, upload.draft, contents, original)
-
-
-def _seal(path: Path) -> str:
-    with path.open("rb") as file:
-        digest = file_digest(file, "sha256").hexdigest()
-    flush(path)
-    return digest
 
 
 def _inline_fields(path: Path) -> dict[str, Any] | None:
@@ -131,28 +136,30 @@ def _inline_fields(path: Path) -> dict[str, Any] | None:
 
 
 async def _pump(request: Request, write: Callable[[bytes], object]) -> None:
-    """In bursts, as each passage to a thread costs as much as writing a chunk."""
-    chunks: list[bytes] = []
-    size = 0
+    """A thread writes one burst of chunks while the next one arrives."""
+    loop, chunks, size = asyncio.get_running_loop(), [], 0
 
-    def write_all() -> None:
-        for chunk in chunks:
+    def write_all(burst: list[bytes]) -> None:
+        for chunk in burst:
             write(chunk)
-        chunks.clear()
 
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) >= _BURST_BYTES:
-            await to_thread.run_sync(write_all)
-            size = 0
-    await to_thread.run_sync(write_all)
+    writing = loop.run_in_executor(None, write_all, [])
+    try:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) >= _BURST_BYTES:
+                await writing
+                writing, chunks, size = loop.run_in_executor(None, write_all, chunks), [], 0
+    finally:
+        await writing
+    await loop.run_in_executor(None, write_all, chunks)
 
 
 @dataclass
 class _Form:
     """Sends the part `data` straight to its file; Starlette would leave it in the system's."""
 
-    file: IO[bytes]
+    keep: Callable[[memoryview], None]
     parts: dict[str, list[bytearray]] = field(default_factory=dict)
     files: int = 0
     file_name: str | None = None
@@ -199,7 +206,7 @@ class _Form:
             return
         if self.file_name is None and self.holds_a_path():
             self._first_bytes = data[start:end]
-        self.file.write(memoryview(data)[start:end])
+        self.keep(memoryview(data)[start:end])
 
     def _add(self, text: bytearray, more: bytes) -> None:
         text += more

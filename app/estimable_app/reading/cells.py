@@ -124,7 +124,7 @@ def trimmed(texts: pa.Array) -> pa.Array:
     return pc.utf8_trim(texts, BLANKS)
 
 
-def holds(texts: pa.Array, character: str) -> bool:
-    """Whether any text holds an ASCII character. A scan of the bytes, far faster than by cell."""
-    content = texts.buffers()[2]
-    return content is not None and character.encode() in content.to_pybytes()
+def holds(texts: pa.Array, wanted: str) -> bool:
+    """Whether the texts hold one of these bytes. A scan of them all, far faster than by cell."""
+    content = bytes(texts.buffers()[2] or b"")
+    return any(byte in content for byte in wanted.encode("latin-1"))

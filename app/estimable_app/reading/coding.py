@@ -1,6 +1,8 @@
 """A column's chunks as what the engine takes: numbers, or codes into distinct texts."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +24,8 @@ _MARKS = pa.array(["", *FILE_MARKS])
 _NO_TEXT = pa.scalar(None, pa.string())
 _PROBED_CELLS = 64
 _ROWS_PER_MERGE = 1_000_000
+_PARALLEL_ROWS = 100_000
+_THREADS = min(pa.cpu_count(), 4)
 
 
 class NotNumbers(Exception):
@@ -39,8 +43,8 @@ class Coder:
         if self.place in self.spool.categorical:
             raise NotNumbers
         has_numbers = False
-        for chunk in self.spool.chunks(self.place):
-            values = self._numbers_in(chunk).to_numpy(zero_copy_only=False)
+        for numbers in self._in_parallel(self._numbers_in, self.spool.chunks(self.place)):
+            values = numbers.to_numpy(zero_copy_only=False)
             has_numbers = has_numbers or not np.isnan(values).all()
             yield values
         if not has_numbers and any(t.null_count < len(t) for t in self.spool.written(self.place)):
@@ -50,7 +54,7 @@ class Coder:
         """Fills `texts` once the last codes are taken."""
         known = pa.array([], pa.large_string())
         for group in _groups(self.spool.chunks(self.place)):
-            coded = [self._coded(chunk) for chunk in group]
+            coded = list(self._in_parallel(self._coded, group))
             found = self._tidy(pa.concat_arrays([chunk.dictionary for chunk in coded]))
             merged = pc.dictionary_encode(pa.concat_arrays([known, found.cast(known.type)]))
             new_codes = merged.indices[len(known) :].fill_null(MISSING)
@@ -68,6 +72,23 @@ class Coder:
     @cached_property
     def _decimal(self) -> str:
         return self.spelling.decimal_of(self.place)
+
+    def _in_parallel(
+        self, work: Callable[[Chunk], Chunk], chunks: Iterable[Chunk]
+    ) -> Iterator[Chunk]:
+        """In order, and only a few chunks ahead. Arrow's kernels release the interpreter."""
+        if self.spool.rows < _PARALLEL_ROWS:
+            yield from map(work, chunks)
+            return
+        if self.place not in self.spool.categorical:
+            _ = self._decimal  # settled here, as it reads the spool, which one thread alone may
+        with ThreadPoolExecutor(_THREADS) as pool:
+            pending: deque[Future[Chunk]] = deque()
+            for chunk in chunks:
+                pending.append(pool.submit(work, chunk))
+                if len(pending) > _THREADS + 1:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
 
     def _plain(self, texts: pa.Array) -> pa.Array:
         return self.spelling.respell(trimmed(texts), self._decimal)

@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -83,11 +82,14 @@ def _delimiter_of(sample: list[str], options: ReadOptions) -> str:
         return "\t"  # a single column
 
     def even_rows(delimiter: str) -> int:
-        top: list[Row] = []
-        with suppress(csv.Error):
-            reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
-            top += grid.filled_rows(enumerate(reader))
-        table = [cells for _, cells in top[grid.header_place(top) :]] if top else [[""]]
+        reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
+        try:
+            top = list(grid.filled_rows(enumerate(reader)))
+        except csv.Error:
+            return 0
+        if not top:
+            return len(sample)  # nothing but delimiters
+        table = [cells for _, cells in top[grid.header_place(top) :]]
         widths = Counter(len(cells) for cells in table).most_common(1)
         return sum(count for width, count in widths if width > 1)
 
@@ -144,25 +146,26 @@ def _add_blocks(
     spool.add_columns(header.names)
     names = list(map(str, range(width)))
     # Each of Arrow's threads needs whole rows, and a wide table enough of them.
-    reading = pa.csv.ReadOptions(column_names=names, block_size=min(2**21 + 200 * width, 2**25))
+    reading = pa.csv.ReadOptions(column_names=names, block_size=min(2**20 + 200 * width, 2**25))
     parsing = pa.csv.ParseOptions(
         delimiter=delimiter, invalid_row_handler=_skip_if_blank(delimiter)
     )
     converting = pa.csv.ConvertOptions(
         column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
     )
-    for block, has_quotes in _blocks(path, first_line, delimiter):
+    for block, has_quotes, is_ascii in _blocks(path, first_line, delimiter):
+        converting.check_utf8 = not is_ascii
         for batch in pa.csv.read_csv(block, reading, parsing, converting).to_batches():
             columns = _without_blank_rows(batch).columns
-            if has_quotes and any(holds(c, "\n") or holds(c, "\r") for c in columns):
+            if has_quotes and any(holds(column, "\r\n") for column in columns):
                 raise _NotClean  # a stray quotation mark may have swallowed rows
             if any(column.null_count < len(column) for column in columns[header.width :]):
                 raise _NotClean
             spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
 
 
-def _blocks(path: Path, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool]]:
-    """Whole lines, from the first row of data."""
+def _blocks(path: Path, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool, bool]]:
+    """Whole lines, from the first row of data; whether they have quotes, and are ASCII."""
     with path.open("rb") as file:
         ends = islice(_LINE_END.finditer(file.read(BLOCK_BYTES)), first_line - 2, None)
         if (above := next(ends, None)) is None:
@@ -177,7 +180,7 @@ def _blocks(path: Path, first_line: int, delimiter: str) -> Iterator[tuple[pa.Bu
             has_quotes = block.find(b'"', 0, end) >= 0
             if not end or (has_quotes and not _quotes_are_plain(block, end, delimiter)):
                 raise _NotClean
-            yield pa.py_buffer(block)[:end], has_quotes
+            yield pa.py_buffer(block)[:end], has_quotes, block.isascii()
 
 
 def _quotes_are_plain(block: bytearray, end: int, delimiter: str) -> bool:

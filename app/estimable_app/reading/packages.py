@@ -24,6 +24,7 @@ from estimable_app.reading.spool import Spool
 
 _XML_BYTES_PER_CELL = 100
 _MOST_UNLABELLED = 20
+_SIGNS_OF_SIZE = ("Cell limit exceeded", "memory allocation", "MemoryError")
 
 
 class ParserFailed(Exception):
@@ -38,6 +39,7 @@ def read_workbook(path: Path, options: ReadOptions, spool: Spool) -> ReadOptions
         spool.settings.check("max_cells", unpacked // _XML_BYTES_PER_CELL)
     with closing(_findings(spool, "sheet", path, options.sheet)) as findings:
         names, name = next(findings)
+        spool.sheets = names
         if name is None:
             wanted = str(options.sheet or 1)
             detail = f"The workbook has no sheet {quote(wanted)}. {suggestion(wanted, names)}"
@@ -108,6 +110,6 @@ def _findings(spool: Spool, task: str, path: Path, *arguments: Any) -> Generator
             child.kill()
         errors.seek(0)
         report = errors.read().decode(errors="replace").strip()
-    if "memory allocation" in report or "MemoryError" in report:
+    if any(sign in report for sign in _SIGNS_OF_SIZE):
         spool.settings.check("max_cells", spool.settings.max_cells + 1)
     raise ParserFailed(report.rpartition("\n")[2].partition(": ")[2] or "its parser stopped")

@@ -1,8 +1,8 @@
 """A program that runs the parsers of spreadsheets and of statistical packages' files.
 
-They build a whole file in memory, hold the interpreter meanwhile, and abort if memory runs out:
-one stray cell in a sheet's far corner is enough. So they get a process of their own, which
-imports nothing else of the service, and writes its findings to standard output as pickles.
+They build a whole file in memory, hold the interpreter meanwhile, and abort if memory runs out.
+So they get a process of their own, with a limit on its memory. It imports nothing else of the
+service, and writes its findings to standard output as pickles.
 """
 
 import json

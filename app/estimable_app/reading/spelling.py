@@ -34,7 +34,7 @@ def _proves(texts: pa.Array, mark: str) -> pa.Array:
 
 
 def _shows(texts: pa.Array, mark: str) -> bool:
-    if not (holds(texts, mark) or holds(texts, ",")):
+    if not holds(texts, mark + ","):
         return False
     if mark == "." and not holds(texts, "."):  # then only 1,250,000 could
         texts = texts.filter(pc.greater(pc.binary_length(texts), 8))
@@ -82,6 +82,8 @@ class Spelling:
 
     def respell(self, texts: pa.Array, decimal: str) -> pa.Array:
         """A text that is a number under the other mark alone is one too, unless a mark is set."""
+        if decimal == "." and not holds(texts, ", '\xe2\xc2"):  # the last two start a gap or minus
+            return texts
         other = _OTHER[decimal]
         texts = _respell(texts, _is_number(texts, decimal), decimal)
         if self._options.decimal is None and holds(texts, ","):
@@ -108,9 +110,7 @@ class Spelling:
     def _first_ambiguous(self, place: int) -> tuple[int, str] | None:
         above = 0
         for chunk in self._spool.chunks(place):
-            if (written := written_texts(chunk)) is not None and any(
-                holds(written, m) for m in ".,"
-            ):
+            if (written := written_texts(chunk)) is not None and holds(written, ".,"):
                 texts = per_cell(chunk, trimmed)
                 row = pc.index(pc.match_substring_regex(texts, _AMBIGUOUS), True).as_py()
                 if row >= 0:

@@ -24,6 +24,7 @@ class Spool:
     def clear(self) -> None:
         self.names: list[str] = []
         self.rows = 0
+        self.sheets: list[str] = []
         self.categorical: set[int] = set()
         """The columns whose source declares their levels, in the order of their dictionaries."""
         self.faults: dict[int, Refusal] = {}

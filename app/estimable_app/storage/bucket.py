@@ -35,9 +35,11 @@ class Bucket:
         scratch: Path,
         on_evict: Callable[[str], None],
     ) -> None:
+        allow_http = os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1")
         self._store = S3Store.from_url(
             url.rstrip("/") + "/datasets",
-            client_options={"timeout": timedelta(minutes=10)},
+            # Giving any client option drops those of the environment.
+            client_options={"timeout": timedelta(minutes=10), "allow_http": allow_http},
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)},
         )
         self._cache, self._cache_bytes, self._scratch = cache, cache_bytes, scratch

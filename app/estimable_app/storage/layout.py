@@ -8,7 +8,7 @@
 A numeric column is float64. A text column is its codes, then its texts as a JSON list.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field
 
 from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Code, Refusal
+from estimable.core.errors import Code, Refusal, listing, quote, unknown_column
 from estimable_app.reading.options import ReadOptions
 
 FORMAT_VERSION = 1
@@ -35,6 +35,7 @@ class Contents(BaseModel):
     rows: int
     n_columns: int
     format: str = Field(description="Of the file; or `columns`, `records` or `summary`.")
+    sheets: list[str] = Field(default=[], description="All the sheets of a workbook.")
     read: ReadOptions = Field(description="How the file was read.")
     read_requested: ReadOptions = Field(description="The part of `read` that the upload set.")
 
@@ -76,6 +77,24 @@ def segment_name(number: int) -> str:
     return f"columns-{number}"
 
 
+class _SheetColumns(Columns):
+    """A column that is not found may be on another sheet."""
+
+    def __init__(self, names: Iterable[str], load: Callable[[str], Column], of: Contents) -> None:
+        super().__init__(names, load)
+        self._contents = of
+
+    def __getitem__(self, name: str) -> Column:
+        sheet, sheets = str(self._contents.read.sheet), self._contents.sheets
+        if len(sheets) > 1 and name not in self:
+            raise Refusal(
+                "unknown_column",
+                f"{unknown_column(name, self).detail} The sheet {quote(sheet)} was read; "
+                f"`read.sheet` chooses from {listing(sheets)}.",
+            )
+        return super().__getitem__(name)
+
+
 class StoredTable:
     """Read-only views of mapped segments. `locate` gives a part's path on this machine."""
 
@@ -86,7 +105,7 @@ class StoredTable:
         by_name = {entry["name"]: entry for entry in self.entries}
         self.column = load = _loader(contents, self.segment)
         names = (entry["name"] for entry in self.entries)
-        columns = Columns(names, lambda name: load(by_name[name]))
+        columns = _SheetColumns(names, lambda name: load(by_name[name]), contents)
         self.data = Dataset(columns, contents.rows, is_summary=contents.format == "summary")
         self.weight = sum(1 + entry.get("n_levels", 0) for entry in self.entries)
         """How many Python objects it may come to hold."""

@@ -148,16 +148,15 @@ class Store:
         held = {*self._open, *(path.relative_to(cache).as_posix() for path in cache.glob("*/*"))}
         owners = self._backend.children()
         stored = {f"{owner}/{id}" for owner in owners for id in self._backend.children(owner)}
-        for key in held - stored:
-            self._close(key)
-            shutil.rmtree(cache / key, ignore_errors=True)
-        for owner, id in (key.split("/") for key in stored):
+        for key in held | stored:
+            owner, id = key.split("/")
             try:
                 self.manifest(owner, id)
             except Refusal as refusal:
-                is_old = _ID.fullmatch(id) and int(id[:14], 16) / 1e6 < long_ago
-                if refusal.code == "not_found" and is_old:
-                    self._remove(f"{owner}/{id}")
+                if refusal.code == "not_found" and _ID.fullmatch(id):
+                    shutil.rmtree(cache / key, ignore_errors=True)
+                    if int(id[:14], 16) / 1e6 < long_ago:
+                        self._remove(key)
 
     def _remove(self, key: str) -> None:
         self._close(key)

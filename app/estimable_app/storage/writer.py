@@ -45,7 +45,12 @@ def write_file(
                     writer.add_unreadable(name, refusal)
         used = used.but(decimal=spelling.usual)
     return Contents(
-        rows=spool.rows, n_columns=len(spool.names), format=form, read=used, read_requested=options
+        rows=spool.rows,
+        n_columns=len(spool.names),
+        format=form,
+        sheets=spool.sheets,
+        read=used,
+        read_requested=options,
     )
 
 
