@@ -1,0 +1,213 @@
+"""Stored data sets, on a folder and in a bucket."""
+
+import errno
+import json
+import time
+from hashlib import sha256
+
+import numpy as np
+import pytest
+from obstore.exceptions import GenericError
+
+from estimable.core.errors import Refusal
+from estimable_app.sources import Sources
+from estimable_app.storage import bucket, store, writer
+from service.files import WELLS, analyse, assert_refused, parquet, stored, upload
+
+MODEL = {"formula": "lead ~ well", "censored": "half_limit", "missing": [0.04]}
+
+
+@pytest.fixture(params=["folder", "s3"])
+def place(request):
+    return {"s3_url": request.getfixturevalue("s3_url")} if request.param == "s3" else {}
+
+
+@pytest.fixture
+def service(serve, place):
+    return serve(**place)
+
+
+def listed(service, **query):
+    return [found["id"] for found in service.get("/v1/datasets", params=query).json()["datasets"]]
+
+
+def traces(service):
+    """Whatever the service holds, listed or not."""
+    kept = service.app.state.store
+    files = [path for path in kept.settings.data_dir.rglob("*") if path.is_file()]
+    return files + (kept._backend._store.list().collect() if kept.settings.s3_url else [])
+
+
+def test_the_life_of_a_data_set(serve, service, place, tmp_path):
+    info = stored(service, WELLS)
+    path, request = f"/v1/datasets/{info['id']}", MODEL | {"data": {"dataset": info["id"]}}
+    assert (info["rows"], info["sha256"]) == (24, sha256(WELLS).hexdigest())
+    assert (info["read"]["delimiter"], info["format_version"]) == (",", 1)
+    by_name = {column["name"]: column for column in info["columns"]}
+    assert by_name["season"]["levels"] == ["autumn", "spring"]
+    assert (by_name["nitrate"]["type"], by_name["nitrate"]["missing"]) == ("number", 1)
+
+    other = serve(**place | ({"data_dir": tmp_path / "elsewhere"} if place else {}))
+    assert other.get(path).json() == info
+    assert other.get(f"{path}/file").content == WELLS
+    assert [r["sample"] for r in other.get(f"{path}/rows?offset=22").json()["rows"]] == [123, 124]
+    reply = other.post("/v1/anova", json=request)
+    assert (reply.status_code, reply.json()) == (200, analyse(other, WELLS, **MODEL).json())
+
+    assert service.delete(path).status_code == 204
+    for reply in other.post("/v1/anova", json=request), other.get(path), other.delete(path):
+        assert_refused(reply, "not_found", info["id"])
+    other.app.state.store.sweep()
+    assert traces(service) == traces(other) == []
+
+
+def test_pages_run_from_the_newest(service):
+    ids = [stored(service, WELLS)["id"] for _ in range(3)][::-1]
+    page = service.get("/v1/datasets?limit=2").json()
+    assert [found["id"] for found in page["datasets"]] == ids[:2]
+    assert listed(service, after=page["next"]) == ids[2:]
+    assert_refused(service.get("/v1/datasets?limit=0"), "invalid_request", "limit")
+
+
+def test_expiry(service):
+    kept, asked, forgotten = (stored(service, WELLS, expires_in=s)["id"] for s in (3600, 0.2, 0.2))
+    time.sleep(0.2)
+    assert_refused(service.get(f"/v1/datasets/{asked}"), "not_found")
+    service.app.state.store.sweep()
+    assert not any(asked in str(trace) or forgotten in str(trace) for trace in traces(service))
+    assert listed(service) == [kept]
+
+
+def test_owners_are_apart(service):
+    id, kept = stored(service, WELLS)["id"], service.app.state.store
+    assert list(kept.manifests("other")) == []
+    for name in (id, f"../default/{id}"):
+        with pytest.raises(Refusal, match="not_found"):
+            Sources(kept, "other").stored(name)
+
+
+def test_a_full_disk_or_a_bad_file_leaves_nothing(service, monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert upload(service, b"a,b\n1,2\n3").status_code == 422
+    monkeypatch.setattr(writer._Writer, "add_codes", fill)
+    assert_refused(upload(service, WELLS), "too_large", "disk is full")
+    assert traces(service) == []
+
+
+def test_what_a_crash_leaves_is_unseen_and_then_swept(service, place, monkeypatch):
+    kept = service.app.state.store
+    (kept.new_draft() / "file").write_bytes(WELLS)
+    if place:  # the last object of an upload never arrived
+        kept._backend._store.delete(f"default/{stored(service, WELLS)['id']}/manifest.json")
+    kept.sweep()
+    assert listed(service) == []
+    assert traces(service), "an upload may still be under way"
+    monkeypatch.setattr(store, "ABANDONED_SECONDS", -1)
+    kept.sweep()
+    assert traces(service) == []
+
+
+def test_columns_are_narrow_read_only_views(service, monkeypatch):
+    monkeypatch.setattr(writer, "SEGMENT_BYTES", 1)
+    cells = {
+        "y": np.arange(300.0),
+        "few": ["a", "b", None] * 100,
+        "many": [f"n{i}" for i in range(300)],
+    }
+    data, _ = Sources(service.app.state.store).stored(stored(service, parquet(cells))["id"])
+    y, few, many = data.columns.values()
+    assert (few.codes.dtype, many.codes.dtype) == (np.int8, np.int16)
+    assert not (y.values.flags.writeable or y.values.flags.owndata)
+    assert y.values.tolist() == cells["y"].tolist()
+    assert [data.labels(name) for name in ("few", "many")] == [cells["few"], cells["many"]]
+
+
+def test_the_cache_fetches_what_is_used_and_stays_bounded(serve, s3_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SEGMENT_BYTES", 1)
+    monkeypatch.setattr(bucket, "JUST_OPENED_SECONDS", -1)
+    service = serve(s3_url=s3_url, cache_bytes=20_000)
+    id = stored(service, parquet({f"y{i}": np.full(1000, i) for i in range(6)}))["id"]
+    data, _ = Sources(service.app.state.store).stored(id)
+    assert data.columns["y4"].values.sum() == 4000
+    assert [path.name for path in tmp_path.rglob("columns-*")] == ["columns-4"]
+    assert [column.values.sum() for column in data.columns.values()] == list(range(0, 6000, 1000))
+    assert sum(path.stat().st_size for path in tmp_path.glob("data/cache/*/*/*")) <= 20_000
+    assert data.columns["y4"].values.sum() == 4000
+
+
+def test_a_failing_bucket_is_worth_a_retry(serve, s3_url, monkeypatch):
+    service = serve(s3_url=s3_url)
+    backend = service.app.state.store._backend
+    real = backend._store
+
+    class Failing:
+        def __getattr__(self, name):
+            return getattr(real, name)
+
+        def put(self, name, *arguments, **options):
+            if name.endswith("manifest.json"):
+                raise GenericError("connection reset")
+            return real.put(name, *arguments, **options)
+
+    monkeypatch.setattr(backend, "_store", Failing())
+    reply = upload(service, WELLS)
+    assert (reply.status_code, reply.headers["Retry-After"]) == (429, "5")
+    assert traces(service) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"columns": {"g": ["NA", "NA", "b", "b"], "y": [1, 2, 4, 7]}},
+        {"records": [{"g": g, "y": y} for g, y in zip("aabb", [1, 2, 4, 7], strict=True)]},
+        {"csv": "g;y\nä;1,5\nä;2\nb;4\nb;7\n"},
+        {
+            "summary": [
+                {"g": "a", "n": 5, "mean": 1, "sd": 1},
+                {"g": "b", "n": 5, "mean": 2, "sd": 1},
+            ]
+        },
+    ],
+)
+def test_inline_sources_are_stored_with_their_meaning(client, source):
+    direct = client.post("/v1/anova", json={"formula": "y ~ g", "data": source})
+    assert direct.status_code == 200
+    for body in {"data": source, "expires_in": 60}, source:
+        data = {"dataset": client.post("/v1/datasets", json=body).json()["id"]}
+        assert (
+            client.post("/v1/anova", json={"formula": "y ~ g", "data": data}).json()
+            == direct.json()
+        )
+
+
+def test_a_raw_body_takes_its_fields_from_the_query(client):
+    query = {"read": json.dumps({"rows": 3}), "expires_in": 60}
+    reply = client.post("/v1/datasets", content=WELLS, params=query)
+    assert (reply.json()["rows"], reply.json()["expires_at"] is None) == (3, False)
+    assert client.get(reply.headers["Location"]).json() == reply.json()
+    assert client.post("/v1/datasets", json={"data": [1, 2], "csv": [3, 4]}).json()["rows"] == 2
+    assert_refused(client.post("/v1/datasets?expire=1", content=WELLS), "invalid_request", "expire")
+
+
+def test_broken_multipart_bodies(client):
+    head = b'--b\r\nContent-Disposition: form-data; name="data"%s\r\n\r\n'
+    for body, cause in [
+        (head % b'; filename="a"' + WELLS, "cut short"),
+        (head % b"" + b"wells.csv\r\n--b--\r\n", "@"),
+        (head.replace(b'data"', b'x"') % b"" + b"1\r\n--b--\r\n", "one file"),
+        (b"--b\r\n\x00 no header\r\n", "broken"),
+    ]:
+        headers = {"Content-Type": "multipart/form-data; boundary=b"}
+        assert_refused(
+            client.post("/v1/datasets", content=body, headers=headers), "invalid_request", cause
+        )
+
+
+def test_a_newer_format_is_not_misread(serve, tmp_path):
+    service = serve()
+    info = stored(service, WELLS)
+    (path,) = tmp_path.rglob("manifest.json")
+    path.write_text(json.dumps(info | {"format_version": 2}))
+    assert_refused(service.get(f"/v1/datasets/{info['id']}"), "unsupported", "newer")

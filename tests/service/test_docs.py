@@ -1,0 +1,27 @@
+"""Every shell block of the manual that starts with curl works as it stands."""
+
+import re
+import subprocess
+
+import pytest
+
+from service.files import ROOT
+
+# A refusal must fail its block, even in a pipe or a substitution.
+STRICT = """set -euo pipefail
+curl() { command curl --silent --show-error --fail-with-body --noproxy '*' "$@"; }
+"""
+BLOCKS = [
+    pytest.param(block, id=f"{page.stem}-{number}")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for number, block in enumerate(
+        re.findall(r"^```sh\n(curl.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S), 1
+    )
+]
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_a_block_succeeds(server_address, block):
+    script = STRICT + block.replace("localhost:8000", server_address)
+    done = subprocess.run(["bash", "-c", script], cwd=ROOT, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b""), done.stdout[-1000:]

@@ -1,0 +1,239 @@
+"""Every format gives the same table, and each one's own features are read as they are meant."""
+
+import datetime as dt
+import io
+import json
+from decimal import Decimal
+
+import pandas as pd
+import pyarrow as pa
+import pyreadstat
+import pytest
+import xlwt
+
+from service.files import (
+    ROOT,
+    WELLS,
+    analyse,
+    assert_refused,
+    columns,
+    parquet,
+    stored,
+    upload,
+    workbook,
+    written,
+)
+
+FRAME = pd.read_csv(io.BytesIO(WELLS))[["well", "season", "nitrate", "sulfate"]]
+MODEL = {"formula": "nitrate ~ well * season + sulfate"}
+
+
+def arrow(open_writer):
+    def write(out):
+        table = pa.table(FRAME)
+        with open_writer(out, table.schema) as writer:
+            writer.write_table(table, max_chunksize=7)
+
+    return written(write)
+
+
+def xls():
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("wells")
+    for i, row in enumerate([list(FRAME), *FRAME.to_numpy().tolist()]):
+        for j, cell in enumerate(row):
+            sheet.write(i, j, cell if cell == cell else None)
+    return written(book.save)
+
+
+def package(write, folder, frame=FRAME, **options):
+    write(frame, folder / "table", **options)
+    return (folder / "table").read_bytes()
+
+
+FORMATS = {
+    "csv german": lambda _: FRAME.to_csv(sep=";", decimal=",").encode("cp1252"),
+    "csv utf-16": lambda _: FRAME.to_csv(sep="\t", lineterminator="\r").encode("utf-16"),
+    "xlsx": lambda _: (ROOT / "examples/wells.xlsx").read_bytes(),
+    "xls": lambda _: xls(),
+    "ods": lambda _: written(lambda out: FRAME.to_excel(out, engine="odf")),
+    "spss": lambda folder: package(pyreadstat.write_sav, folder),
+    "spss compressed": lambda folder: package(pyreadstat.write_sav, folder, compress=True),
+    "stata": lambda folder: package(pyreadstat.write_dta, folder),
+    "stata 114": lambda _: written(lambda out: FRAME.to_stata(out, version=114)),
+    "sas transport": lambda folder: package(pyreadstat.write_xport, folder),
+    "parquet": lambda _: parquet(FRAME, row_group_size=5),
+    "arrow file": lambda _: arrow(pa.ipc.new_file),
+    "arrow stream": lambda _: arrow(pa.ipc.new_stream),
+    "json records": lambda _: (ROOT / "examples/wells.json").read_bytes(),
+    "json columns with NaN": lambda _: json.dumps(FRAME.to_dict("list")).encode(),
+    "json from pandas": lambda _: FRAME.to_json().encode(),
+    "json lines": lambda _: FRAME.to_json(orient="records", lines=True).encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_file_gives_the_result_of_its_inline_columns(client, tmp_path, form):
+    inline = {"columns": json.loads(FRAME.to_json(orient="columns"))}
+    inline["columns"] = {name: list(cells.values()) for name, cells in inline["columns"].items()}
+    expected = client.post("/v1/anova", json=MODEL | {"data": inline}).json()["tables"]
+    content = FORMATS[form](tmp_path)
+    info = stored(client, content)
+    direct = analyse(client, content, **MODEL).json()
+    by_id = client.post("/v1/anova", json=MODEL | {"data": {"dataset": info["id"]}}).json()
+    assert info["format"] == form.split()[0]
+    assert direct["tables"] == expected
+    assert by_id == direct
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "xlsx",
+        "xls",
+        "ods",
+        "spss",
+        "stata",
+        "parquet",
+        "arrow file",
+        "arrow stream",
+        "json records",
+    ],
+)
+def test_a_truncated_file_is_refused(client, tmp_path, form):
+    content = FORMATS[form](tmp_path)
+    assert_refused(upload(client, content[: len(content) * 2 // 3 + 1]), "unreadable_file")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"\n ,\n", "empty"),
+        (b"%PDF-1.4\n", "PDF"),
+        (b"\x1f\x8b\x08", "compressed"),
+        (b"<html><table>", "HTML"),
+        (bytes(range(128)), "binary"),
+        (b"[1, 2]", "not a table"),
+        (b'{"a": 1}\n{"a": 2,}', "line 2"),
+        (b"[" * 100_000, "nested"),
+    ],
+    ids=range(9),
+)
+def test_what_is_no_table_is_named(client, content, cause):
+    assert_refused(upload(client, content), "unreadable_file", cause)
+
+
+def test_arrow_types(client):
+    moments = [dt.datetime(2025, 3, 1), dt.datetime(2025, 3, 1, 8, 30, 10, 250_000)]
+    found = columns(
+        client,
+        parquet(
+            {
+                "single": pa.array([0.1, None], pa.float32()),
+                "id": [2**53 + 1, 7],
+                "flag": [True, False],
+                "money": [Decimal("1.250"), Decimal("0.100")],
+                "day": [dt.date(2025, 3, 1), None],
+                "moment": moments,
+                "zoned": pa.array(moments, pa.timestamp("ms", "UTC")),
+                "wait": [dt.timedelta(minutes=1), None],
+                "nested": [[1], [2]],
+            }
+        ),
+    )
+    assert "list" in found.pop("nested")
+    assert found == {
+        "single": [0.1, None],
+        "id": ["9007199254740993", "7"],
+        "flag": ["true", "false"],
+        "money": [1.25, 0.1],
+        "day": ["2025-03-01", None],
+        "moment": ["2025-03-01", "2025-03-01T08:30:10.25"],
+        "zoned": ["2025-03-01T00:00:00Z", "2025-03-01T08:30:10.25Z"],
+        "wait": [60, None],
+    }
+
+
+def test_only_a_categorical_column_keeps_its_order(client):
+    cells = ["low", "high", "mid"]
+    frame = pd.DataFrame({"plain": cells, "dose": pd.Categorical(cells, ["low", "mid", "high"])})
+    found = stored(client, parquet(frame, row_group_size=2))["columns"]
+    assert [column["levels"] for column in found] == [
+        ["high", "low", "mid"],
+        ["low", "mid", "high"],
+    ]
+
+
+def test_value_labels_and_missing_codes(client, tmp_path):
+    frame = pd.DataFrame(
+        {"arm": [2.0, 1, 3, 9] * 10, "score": [5.5, 99, 7, 8] * 10, "age": [*range(20, 59), 999]}
+    )
+    labels = {
+        "arm": {1: "placebo", 2: "drug", 9: "lost"},
+        "score": {99: "absent"},
+        "age": {999: "refused"},
+    }
+    missing = {"arm": [9], "score": [99]}
+    content = package(
+        pyreadstat.write_sav, tmp_path, frame, variable_value_labels=labels, missing_ranges=missing
+    )
+    arm, score, _ = stored(client, content)["columns"]
+    assert (arm["levels"], arm["missing"]) == (["placebo", "drug", "3"], 10)
+    assert (score["type"], score["missing"]) == ("number", 10)
+    assert_refused(analyse(client, content, formula="score ~ age"), "invalid_data", "refused")
+
+
+def test_stata_floats_keep_their_decimals(client):
+    frame = pd.DataFrame({"dose": [0.1, 2.7]}, dtype="float32")
+    content = written(lambda out: frame.to_stata(out, write_index=False))
+    assert columns(client, content) == {"dose": [0.1, 2.7]}
+
+
+def test_a_sheet_with_a_title_merged_cells_and_errors(client):
+    def merge(sheet):
+        sheet.merge_cells("B1:D1")
+        sheet.merge_cells("B4:B5")
+
+    content = workbook(
+        [None, "Trial"],
+        [],
+        [None, "site", "y", "day"],
+        [None, "north", 1.125, dt.date(2025, 3, 1)],
+        [None, None, "#DIV/0!", True],
+        [None, " south ", "2,5"],
+        change=merge,
+    )
+    assert columns(client, content) == {
+        "site": ["north", "north", "south"],
+        "y": ["1.125", "#DIV/0!", "2.5"],
+        "day": ["2025-03-01", "true", None],
+    }
+    assert stored(client, content)["read"]["header_row"] == 3
+
+
+def test_sheets_are_chosen_by_name_or_number(client):
+    def add(sheet):
+        data = sheet.parent.create_sheet("data")
+        data.append(["y"])
+        data.append([4])
+
+    content = workbook(["Notes"], ["none"], change=add)
+    assert columns(client, content, sheet="data") == columns(client, content, sheet=2) == {"y": [4]}
+    assert_refused(upload(client, content, read={"sheet": "date"}), "unreadable_file", "'data'")
+    assert_refused(
+        analyse(client, content, formula="y ~ 1"), "unknown_column", "read.sheet", "'data'"
+    )
+
+
+def test_json_lines_with_late_keys_and_changing_types(client, monkeypatch):
+    monkeypatch.setattr("estimable_app.reading.documents.BATCH_CELLS", 1)
+    found = columns(client, '{"a": 1.5}\n\n{"a": "x", "b": 2, "c": 1, "c": 2}\n{"b": 3}\n')
+    assert "more than once" in found.pop("c")
+    assert found == {"a": ["1.5", "x", None], "b": [None, 2, 3]}
+
+
+def test_a_short_json_column_fails_alone(client):
+    found = columns(client, '{"a": [1, 2], "b": [3, 4], "c": [5]}')
+    assert found["a"] == [1, 2]
+    assert "has 1 values" in found["c"]
