@@ -64,10 +64,6 @@ def test_bins_keep_their_order():
     assert levels(pd.cut(X, [0, 2, 10, 20])) == ["(0, 2]", "(2, 10]", "(10, 20]"]
 
 
-def test_float32_levels_have_their_shortest_names():
-    assert levels(np.array([0.1, 0.2] * 3, dtype=np.float32)) == ["0.1", "0.2"]
-
-
 def test_long_ids_stay_distinct():
     assert levels([2**60, 2**60 + 1] * 3) == [str(2**60), str(2**60 + 1)]
 

@@ -159,10 +159,11 @@ def test_nested_labels_may_repeat_or_not(gaps, ss_type):
         assert_same(terms(rows, **declared), expected)
 
 
-def test_one_large_family_does_not_make_a_small_nested_model_too_large():
+def test_a_nested_factor_counts_its_largest_family_for_every_parent():
     parents = np.repeat(np.maximum(np.arange(-99, 41), 0), 2)
     data = sample(n=280).assign(a=parents, b=np.repeat(np.arange(140), 2))
-    assert terms(data, "y ~ a/b", factors=["a", "b"]).df.tolist() == [40, 99, 140]
+    with pytest.raises(Refusal, match="largest family"):
+        terms(data, "y ~ a/b", factors=["a", "b"])
 
 
 @every_type
