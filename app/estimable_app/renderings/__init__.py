@@ -73,9 +73,9 @@ class Rendering:
 
 def _accepted(accept: str) -> Format:
     """The known type of highest quality, and of those the first. Failing any, JSON."""
-    best, best_quality = FORMATS["json"], "0"
+    best, best_quality = FORMATS["json"], ""
     for entry in accept.lower().replace(" ", "").split(","):
-        quality = entry.partition(";q=")[2] or "1"  # qualities sort correctly as text
+        quality = (entry.partition(";q=")[2] or "1").rstrip("0.")  # these sort correctly as text
         if (form := _BY_MEDIA_TYPE.get(entry.partition(";")[0])) and quality > best_quality:
             best, best_quality = form, quality
     return best
