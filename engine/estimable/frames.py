@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from estimable.catalog import CATALOG
 from estimable.core.analysis import NO_DATA, Result
-from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, Vocabulary, column_of
+from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, column_of
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Factor, level_name
@@ -72,15 +72,28 @@ def dataset_of(frame: pd.DataFrame) -> Dataset:
 
 
 def _column_of(name: str, series: "pd.Series[Any]") -> Column:
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        levels = Vocabulary([_text_of(level) for level in series.cat.categories.tolist()])
-        return TextColumn(np.asarray(series.cat.codes), levels, categorical=True)
     kind = series.dtype.kind
+    if kind in "mM":
+        raise Refusal(
+            "invalid_data",
+            f"Column {quote(name)} holds dates or durations. Convert it to numbers for a slope, "
+            "or to text for groups.",
+        )
     if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
         return NumberColumn(np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan)))
-    codes, distinct = series.factorize()
+    distinct: Any
+    if categorical := isinstance(series.dtype, pd.CategoricalDtype):
+        codes, distinct = np.asarray(series.cat.codes), series.cat.categories
+    else:
+        try:
+            codes, distinct = series.factorize()
+        except TypeError:  # lists in cells, which `column_of` refuses by row
+            return column_of(name, series.tolist())
     # The appended cell is where the code -1 of a missing value lands.
-    return column_of(name, [*map(_text_of, distinct.tolist()), None]).take(codes)
+    coded = column_of(name, [*map(_text_of, distinct.tolist()), ""])
+    assert isinstance(coded, TextColumn)
+    same = np.array_equal(coded.codes[:-1], np.arange(len(distinct)))
+    return TextColumn(codes if same else coded.codes[codes], coded.vocabulary, categorical)
 
 
 def _text_of(value: Any) -> str:

@@ -12,6 +12,7 @@ from estimable.inference.groups import (
     note_degenerate,
     welch_test,
 )
+from estimable.inference.sphericity import Sphericity, sphericity_table
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
@@ -41,6 +42,7 @@ class AnovaTables(Tables):
     fit: FitSummary
     random: RandomEffects | None
     cells: GroupMeans | None
+    sphericity: Sphericity | None
     robust: UnequalVarianceTests | None
 
 
@@ -57,13 +59,16 @@ def anova(request: AnovaRequest, data: Dataset, context: Context) -> AnovaTables
         cells=_cells(fit, request.confidence, context)
         if context.wants("cells", "levels")
         else None,
+        sphericity=sphericity_table(fit, request.ss_type, request.at, context)
+        if context.wants("sphericity")
+        else None,
         robust=_unequal_variances(fit, context) if sums and context.wants("robust") else None,
     )
 
 
 def _cells(fit: Fit, confidence: float, context: Context) -> GroupMeans | None:
     model = fit.model
-    if not fit.design.factors:
+    if not fit.design.factors or len(model.outcomes) > 1:
         return None
     if fit.design.offsets:
         groups = summarize_cells(model.frame, model.y, model.cells, model.weights)

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import nan
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ from pydantic import AfterValidator, Field
 from estimable.analyses.diagnostics import AssumptionTests
 from estimable.analyses.examples import STANDARDS
 from estimable.core.analysis import analysis
-from estimable.core.arrays import Floats
+from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
@@ -19,12 +20,14 @@ from estimable.design.formula import Formula, Term, Variable
 from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.inference.estimates import Estimates, Inference
+from estimable.inference.samples import Measurement
 from estimable.models.binding import bind
 from estimable.models.checks import lack_of_fit
 from estimable.models.fitting import remarked
 from estimable.models.linear import LinearFit, fit_linear
 from estimable.models.request import ModelOptions
 from estimable.models.summaries import FitSummary
+from estimable.numerics.triangle import row_norms
 
 _WEIGHT_POWER = {"none": 0, "1/x": 1, "1/x^2": 2}
 _DETECTION, _QUANTITATION = 3.3, 10
@@ -32,7 +35,7 @@ _DETECTION, _QUANTITATION = 3.3, 10
 
 class Unknown(Fields):
     name: str
-    readings: Annotated[list[float], OneOrMore] = Field(min_length=1)
+    readings: Annotated[list[Measurement], OneOrMore] = Field(min_length=1)
     """Its responses, which are averaged."""
 
 
@@ -94,20 +97,29 @@ class _Curve:
     standards: Floats
     weight_power: int
 
-    def coefficient(self, power: int) -> float:
-        known = power in self.powers
-        return float(self.fit.solution.coefficients[self.powers.index(power)]) if known else 0.0
+    @cached_property
+    def coefficients(self) -> Floats:
+        """Of 1, x and x². One that is only rounding noise is 0, or it would be divided by."""
+        solution, known = self.fit.solution, np.zeros(3)
+        noise = 4 * EPSILON * solution.size * row_norms(solution.inverse)
+        known[self.powers] = solution.coefficients * (np.abs(solution.coefficients) > noise)
+        return known
 
     def slope(self, x: Floats) -> Floats:
-        return self.coefficient(1) + 2 * self.coefficient(2) * x
+        slope: Floats = self.coefficients[1] + 2 * self.coefficients[2] * x
+        return slope
 
     def invert(self, y: Floats) -> Floats:
         """On the standards' side of the vertex, by the form of the root that does not cancel."""
-        a, b, c = map(self.coefficient, range(3))
-        side = np.sign(self.slope(self.standards).mean())
-        root = side * np.sqrt(b * b + 4 * c * (y - a))
-        x: Floats = 2 * (y - a) / (b + root) if side * b >= 0 else (root - b) / (2 * c)
-        return np.where(np.isfinite(x), x, nan)
+        a, b, c = self.coefficients
+        if c:
+            side = np.copysign(1, self.slope(self.standards.mean(keepdims=True)))
+            root = side * np.sqrt(b * b + 4 * c * (y - a))
+            x: Floats = 2 * (y - a) / (b + root) if side * b > 0 else (root - b) / (2 * c)
+        else:
+            x = (y - a) / b
+        x[np.isinf(x)] = nan
+        return x
 
 
 @analysis(
@@ -159,13 +171,13 @@ def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> 
             f"The concentration {model.frame.cite(name, int(x.argmin()))} cannot be weighted by "
             f"{request.weighting}. Leave out the blanks, or set `weighting` to none.",
         )
-    fit = fit_linear(replace(model, weights=x**-power) if power else model)
+    fit = fit_linear(replace(model, weights=1 / x**power) if power else model)
     if not fit.solution.kept.all():
         detail = f"This curve needs {len(powers)} different values of {quote(name)}. Add standards."
         raise Refusal("insufficient_data", detail)
     remarked(fit, context)
     curve = _Curve(fit, powers, x, power)
-    if (slopes := curve.slope(x)).min() < 0 < slopes.max():
+    if np.sign(curve.slope(np.array([x.min(), x.max()]))).prod() < 0:
         context.note(
             "not_monotone",
             "The curve turns within the standards' range, so a reading may have two "
@@ -185,7 +197,9 @@ def _limits(curve: _Curve, context: Context) -> DetectionLimits:
             "A weighted curve without an intercept has no SD at zero, so no limits.",
         )
         return DetectionLimits(lod=None, loq=None, sigma_source=None)
-    unit = float(sigma / np.abs(curve.coefficient(1)))
+    if not (slope := curve.coefficients[1]):
+        context.note("not_estimable", "The curve is flat at zero, so it has no limits.")
+    unit = float(sigma / np.abs(slope))
     return DetectionLimits(lod=_DETECTION * unit, loq=_QUANTITATION * unit, sigma_source=source)
 
 
@@ -201,6 +215,8 @@ def _concentrations(
     of_readings = curve.fit.covariance.dispersion * np.abs(x) ** curve.weight_power / counts
     errors = np.sqrt(of_curve + of_readings) / np.abs(curve.slope(x))
     _note_unreached(names[np.isnan(x)].tolist(), context)
+    if unbounded := names[np.isinf(errors)].tolist():
+        context.note("not_estimable", f"The curve sets no bound to {listing(unbounded)}.")
     low, high = curve.standards.min(), curve.standards.max()
     if outside := names[(x < low) | (x > high)].tolist():
         context.note(
@@ -214,4 +230,6 @@ def _concentrations(
 
 def _note_unreached(names: list[str], context: Context) -> None:
     if names:
-        context.note("not_estimable", f"The curve never reaches the reading of {listing(names)}.")
+        context.note(
+            "not_estimable", f"No single concentration gives the reading of {listing(names)}."
+        )

@@ -14,7 +14,7 @@ from estimable.design.formula import Formula, read_formula
 from estimable.models.binding import bind
 from estimable.models.fit import Fit, Test
 from estimable.models.fitting import fit_model, remarked
-from estimable.models.nesting import plainly_nested, restriction
+from estimable.models.nesting import plainly_nested, random_terms_nested, restriction
 from estimable.models.request import ModelOptions, with_response
 
 
@@ -26,6 +26,7 @@ class CompareRequest(ModelOptions):
 
     def formulas_to_fit(self) -> list[Formula]:
         limits.FORMULAS.check(len(self.formulas))
+        self.refuse_penalty()
         formulas = [
             with_response(read_formula(f), self.response, self.responses) for f in self.formulas
         ]
@@ -69,9 +70,12 @@ class CompareTables(Tables):
 )
 def compare(request: CompareRequest, data: Dataset, context: Context) -> CompareTables:
     """Test whether larger models explain more than smaller ones."""
-    models = bind(request, request.formulas_to_fit(), data, context)
+    # Restricted likelihoods of different fixed terms are of different data.
+    options = request.model_copy(update={"estimation": "ml", "df_method": "asymptotic"})
+    models = bind(options, request.formulas_to_fit(), data, context)
+    mixed = any(model.random for model in models)
     fits = [remarked(fit_model(model), context) for model in models]
-    largest = max(fits, key=lambda fit: fit.parameters)
+    largest = max(fits, key=lambda fit: (bool(fit.model.random), fit.parameters))
     tests = [None, *(_test(i, *pair, largest, context) for i, pair in enumerate(pairwise(fits), 1))]
     rows = []
     for number, (formula, fit, test) in enumerate(
@@ -80,7 +84,7 @@ def compare(request: CompareRequest, data: Dataset, context: Context) -> Compare
         tested = (
             (test.df, test.sum_sq, test.name, test.statistic, test.p_value) if test else [None] * 5
         )
-        deviance = fit.summary().deviance
+        deviance = -2 * fit.log_likelihood if mixed else fit.deviance
         rows.append((number, formula, fit.df_residual, deviance, *tested, *fit.criteria().values()))
     return CompareTables(comparison=ModelComparison.of_rows(rows))
 
@@ -89,7 +93,7 @@ def _test(number: int, smaller: Fit, larger: Fit, largest: Fit, context: Context
     df, wald = larger.parameters - smaller.parameters, larger.covariance.robust
     plain = plainly_nested(smaller.design, larger.design) and not wald
     hypothesis = None if plain or df < 0 else restriction(smaller, larger)
-    if not ((plain or hypothesis) and df >= 0):
+    if not ((plain or hypothesis) and df >= 0 and random_terms_nested(smaller.model, larger.model)):
         context.note(
             "not_nested",
             f"Model {number} is not a special case of model {number + 1}, so they have no test. "
@@ -104,4 +108,4 @@ def _test(number: int, smaller: Fit, larger: Fit, largest: Fit, context: Context
         return Test(nan, 0, larger.covariance.df, 0.0)
     if wald and hypothesis:
         return larger.test(*hypothesis)
-    return largest.test_change(smaller.deviance - larger.deviance, df)
+    return largest.test_change(largest.improvement(smaller, larger), df)

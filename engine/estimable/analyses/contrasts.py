@@ -16,7 +16,13 @@ from estimable.core.table import Key, Number, Table, Tables
 from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import coefficient_functions
 from estimable.inference.estimates import Inference, estimate, note_not_estimable
-from estimable.inference.joint import JointTests, cells_of, test_jointly
+from estimable.inference.joint import (
+    JointTests,
+    cells_of,
+    estimable_contrasts,
+    sums_of_squares,
+    test_jointly,
+)
 from estimable.inference.marginal import Family, MarginalRequest, families
 from estimable.inference.multiplicity import adjust_p, alpha_each, scheffe
 from estimable.inference.terms import note_untestable
@@ -39,6 +45,9 @@ class ContrastsRequest(MarginalRequest):
 
     def refuses_group_codes(self) -> bool:
         return bool(self.of)
+
+    def shows_coefficients(self) -> bool:
+        return not self.of
 
     @model_validator(mode="after")
     def _means_need_of(self) -> Self:
@@ -134,14 +143,13 @@ def _singles(
     context: Context,
 ) -> SingleContrasts:
     estimates, alpha = estimate(fit, functions, context), 1 - request.confidence
-    statistic = estimates.statistic(np.concatenate([contrast.values() for contrast in asked]))
+    value = np.concatenate([contrast.values() for contrast in asked])
+    statistic = estimates.statistic(value)
     count = int(np.count_nonzero(~np.isnan(estimates.estimate)))
     p_value, low, high = np.empty((3, len(asked)))
     for side in {contrast.alternative for contrast in asked}:
         if request.adjust == "scheffe":
-            dimension = (
-                int(fit.estimable(family.means).sum()) - 1 if request.of else fit.solution.rank
-            )
+            dimension = _dimension(fit, family.means) if request.of else fit.rank
             p, critical = scheffe(statistic, estimates, dimension, alpha, side)
         else:
             p = t_p_value(statistic, estimates.df, side)
@@ -160,8 +168,13 @@ def _singles(
         p_value=p_value if request.adjust == "scheffe" else adjust_p(request.adjust, p_value),
         conf_low=low,
         conf_high=high,
-        sum_sq=statistic**2 * fit.covariance.dispersion if fit.has_sums_of_squares else None,
+        sum_sq=sums_of_squares(fit, functions, estimates.estimate - value),
     )
+
+
+def _dimension(fit: Fit, means: LinearFunctions) -> int:
+    """Scheffé's. An empty cell elsewhere in the model can hide every mean, but no contrast."""
+    return max(int(fit.estimable(means).sum()) - 1, len(estimable_contrasts(fit, means)))
 
 
 def _joint(
@@ -177,7 +190,8 @@ def _joint(
 
 def _orthogonality(fit: Fit, by: str | None, functions: LinearFunctions) -> Orthogonality:
     root = functions.times(fit.covariance.root)
-    root /= np.where(fit.estimable(functions), row_norms(root), nan)[:, None]
+    varies = (fit.std_errors(functions) > 0) | np.isnan(fit.covariance.dispersion)
+    root /= np.where(fit.estimable(functions) & varies, row_norms(root), nan)[:, None]
     first, second = np.triu_indices(len(root), 1)
     correlation = np.clip((root @ root.T)[first, second], -1, 1)
     return Orthogonality(

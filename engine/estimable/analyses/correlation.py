@@ -34,10 +34,12 @@ class CorrelationRequest(FactorRequest):
         return (super().cost(data) + 1e-4) * len(self.columns) ** 2 / 2
 
     @model_validator(mode="after")
-    def _given_are_others(self) -> Self:
+    def _one_role_each(self) -> Self:
         limits.CORRELATED_COLUMNS.check(len(self.columns) + len(self.given))
         if both := sorted(set(self.columns).intersection(self.given)):
             raise ValueError(f"{listing(both)} cannot be in both `columns` and `given`")
+        if named := sorted(set(self.factors).intersection([*self.columns, *self.given])):
+            raise ValueError(f"{listing(named)} is a factor, and only numbers can be correlated")
         return self
 
 
@@ -76,7 +78,7 @@ def correlation(request: CorrelationRequest, data: Dataset, context: Context) ->
         [frame.numbers(name) for name in request.given],
         ranked=request.method == "spearman",
     )
-    x, y = np.triu_indices(len(columns), 1)
+    x, y = np.nonzero(np.less.outer(places := np.arange(len(columns)), places))
     n, df, products = scatter.n[x, y], scatter.df[x, y] - 1, scatter.products[x, y]
     if df.max() < 1:
         detail = f"A correlation's test needs {3 + len(request.given)} complete rows. Add rows."
@@ -94,11 +96,12 @@ def correlation(request: CorrelationRequest, data: Dataset, context: Context) ->
     )
 
     def note(code: str, pairs: Bools, reason: str) -> None:
+        if not pairs.any():
+            return
         names = [
             f"{request.columns[x[i]]} and {request.columns[y[i]]}" for i in np.flatnonzero(pairs)
         ]
-        if names:
-            context.note(code, f"{reason}: {listing(names)}.")
+        context.note(code, f"{reason}: {listing(names)}.")
 
     note("too_few_values", df < 2, "Too few rows are complete for a test or an interval")
     note("zero_variance", np.isnan(r) & (df > 0), "A column without variance has no correlation")

@@ -6,6 +6,7 @@ from estimable.core import limits
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal, listing
 from estimable.core.frame import complete_rows, drop_unused_levels, note_censored
 from estimable.core.request import Names
 from estimable.core.table import Tables
@@ -48,4 +49,8 @@ def describe(request: DescribeRequest, data: Dataset, context: Context) -> Descr
             values, codes = values[~column.missing], codes[~column.missing]
         return descriptives(name, values, codes, levels, missing, request.confidence, context)
 
-    return DescribeTables(descriptives=Descriptives.concatenate(map(of_column, request.columns)))
+    table = Descriptives.concatenate(map(of_column, request.columns))
+    if not any(table.cells("n")):
+        detail = f"Every value of {listing(request.columns)} is missing. Name other columns."
+        raise Refusal("insufficient_data", detail)
+    return DescribeTables(descriptives=table)

@@ -58,28 +58,33 @@ def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) ->
     """Check a model's assumptions, and find the rows that sway it."""
     fit = fit_request(request, data, context)
     fit.model.require_rows("diagnostics")
-    residuals, summary = fit.row_residuals(), None
+    tests = summary = observations = None
+    if context.wants("tests", "residual_summary", "observations"):
+        residuals = fit.row_residuals()
+    if context.wants("tests", "residual_summary"):
+        one_group, values = np.zeros(fit.model.n, np.int8), residuals.deviance
+        whole = summarize(values, one_group, 1, size=_operand_size(fit))
+        if not whole.sum_sq:  # as where all that a model lacks is its intercept
+            values = np.full(len(values), whole.mean)
+    if context.wants("tests"):
+        tests = _tests(fit, values, request.of, context)
     if context.wants("residual_summary"):
-        one_group, none_missing = np.zeros(len(residuals.deviance), np.intp), np.zeros(1, np.int64)
         summary = descriptives(
-            "residual",
-            residuals.deviance,
-            one_group,
-            None,
-            none_missing,
-            request.confidence,
-            context,
+            "residual", values, one_group, None, np.zeros(1, np.int64), request.confidence, context
         )
+    if context.wants("observations"):
+        observations = observation_table(fit, residuals, context)
     return DiagnosticsTables(
-        tests=_tests(fit, residuals.deviance, request.of, context)
-        if context.wants("tests")
-        else None,
+        tests=tests,
         residual_summary=summary,
-        collinearity=collinearity_table(fit),
-        observations=observation_table(fit, residuals, context)
-        if context.wants("observations")
-        else None,
+        collinearity=collinearity_table(fit) if context.wants("collinearity") else None,
+        observations=observations,
     )
+
+
+def _operand_size(fit: Fit) -> float:
+    """Of the numbers whose difference a residual is, and whose rounding it carries."""
+    return float(fit.solution.size / np.sqrt(fit.model.n))
 
 
 def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> AssumptionTests:
@@ -90,8 +95,15 @@ def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> Assu
         tests |= _equal_variances(fit, residuals, of, context)
     for name, test in (tests | fit.checks(context)).items():
         rows.append((name, test.statistic, test.df, test.df_error, test.p_value))
-    steps = np.diff(residuals)
-    rows.append(("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None))
+        if name == "breusch_pagan" and np.isnan(test.f) and residuals.any():
+            context.note(
+                "zero_variance", "All residuals have one size, so no spread can be tested."
+            )
+    if fit.assumes_normality:
+        steps = np.diff(residuals)
+        rows.append(
+            ("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None)
+        )
     return AssumptionTests.of_rows(rows)
 
 
@@ -102,7 +114,7 @@ def _equal_variances(
     cells = model.frame.cells(of) if of else model.cells
     if not 1 < cells.count < model.n:
         return {}
-    size = fit.solution.size / np.sqrt(model.n)
+    size = _operand_size(fit)
     groups = summarize(residuals, cells.codes, cells.count, size=size)
     if residuals.any() and not groups.sum_sq.all():
         note_degenerate(groups, context.label_cells(cells.factors), context)

@@ -147,7 +147,9 @@ def _letters(
     # A level gets letters only if it could be compared with every level that could be with any.
     untested = np.isnan(p_values)
     compared = untested.sum(axis=1) < max(size - 1, 1)
-    order = np.argsort(-family.means.times(fit.solution.coefficients), kind="stable")
+    order = np.argsort(
+        -family.means.times(fit.solution.coefficients) - family.means.constant, kind="stable"
+    )
     order = order[(compared & ~untested[:, compared].any(axis=1))[order]]
     letters: list[str | None] = [None] * size
     if len(order):

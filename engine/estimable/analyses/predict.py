@@ -38,7 +38,7 @@ class Predictions(Means):
 
 
 class PredictTables(Tables):
-    predictions: Predictions
+    predictions: Predictions | None
 
 
 @analysis(
@@ -56,20 +56,44 @@ def predict(request: PredictRequest, data: Dataset, context: Context) -> Predict
     fit = fit_request(request, data, context)
     frame = fit.model.frame
     if request.new_data is not None:
-        frame = _new_frame(fit, request, context.host.load(request.new_data), data, context)
-    limits.TABLE_ROWS.check(frame.n_rows, "The table `predictions`")
-    rows = frame.row_numbers()
-    blocks = row_blocks(frame.n_rows, 2 * fit.design.width)
-    estimates = Estimates.concatenate(
-        map_blocks(lambda b: evaluate(fit, _functions(fit, frame.block(b))), blocks)
+        new = context.host.load(request.new_data)
+        own = _of_this_split(new, request, data)
+        if new.n_rows and not own.n_rows:
+            context.note("no_new_rows", "No row of `new_data` belongs to this split.")
+            return PredictTables(predictions=None)
+        frame = _new_frame(fit, own, context)
+    limits.TABLE_ROWS.check(
+        frame.n_rows * max(len(fit.model.outcomes), 1), "The table `predictions`"
     )
-    explain_nulls(fit, estimates, lambda i: f"row {rows[i]}", context)
-    low = high = None
-    if (variance := fit.observation_variance(_weights(request, frame, context))) is not None:
-        single = replace(estimates, std_error=np.sqrt(estimates.std_error**2 + variance))
-        low, high = single.confidence_interval(request.confidence)
-    means = mean_columns(fit, estimates, request.confidence)
-    return PredictTables(predictions=Predictions(row=rows, **means, pred_low=low, pred_high=high))
+
+    def of_block(block: slice) -> list[tuple[str | None, Estimates]]:
+        functions = _functions(fit, frame.block(block))
+        return [(outcome, evaluate(fit, own)) for outcome, own in fit.outcomes(functions)]
+
+    rows, tables = frame.row_numbers(), []
+    variance, random = (
+        fit.observation_variance(_weights(fit, frame, context)),
+        fit.random_part(frame),
+    )
+    blocks = map_blocks(of_block, row_blocks(frame.n_rows, 2 * len(fit.solution.kept)))
+    for parts in zip(*blocks, strict=True):
+        estimates = Estimates.concatenate([part for _, part in parts])
+        explain_nulls(fit, estimates, lambda i: f"row {rows[i]}", context)
+        low = high = None
+        if variance is not None:
+            single = replace(estimates, std_error=np.hypot(estimates.std_error, np.sqrt(variance)))
+            low, high = single.confidence_interval(request.confidence)
+        tables.append(
+            Predictions(
+                row=rows,
+                outcome=parts[0][0],
+                **mean_columns(fit, estimates, request.confidence),
+                pred_low=low,
+                pred_high=high,
+                conditional=None if random is None else estimates.estimate + random,
+            )
+        )
+    return PredictTables(predictions=Predictions.concatenate(tables))
 
 
 def _functions(fit: Fit, frame: Frame) -> LinearFunctions:
@@ -80,19 +104,24 @@ def _functions(fit: Fit, frame: Frame) -> LinearFunctions:
     return LinearFunctions(matrix.T, fit.design.offset(frame))
 
 
-def _new_frame(
-    fit: Fit, request: PredictRequest, new: Dataset, own: Dataset, context: Context
-) -> Frame:
+def _of_this_split(new: Dataset, request: PredictRequest, own: Dataset) -> Dataset:
     new = replace(new, missing=request.missing, censored=request.censored)
     for name in request.split_by:
         if name in new.columns:  # then each split predicts its own rows
             factor, level = new.factor(name), own.factor(name).take(slice(1)).names()[0]
             code = factor.levels.index(level) if level in factor.levels else len(factor.levels)
             new = new.take(np.flatnonzero(factor.codes == code))
+    return new
+
+
+def _new_frame(fit: Fit, new: Dataset, context: Context) -> Frame:
+    reading = replace(context, notes=[])
     try:
-        frame = new_rows(fit.model, new, context)
+        frame = new_rows(fit.model, new, reading)
     except Refusal as refusal:
         raise Refusal(refusal.code, f"In `new_data`: {refusal.detail}", "/new_data") from None
+    for note in reading.notes:
+        context.note(note.code, f"In `new_data`: {note.message}")
     for name in dict.fromkeys(name for c in fit.design.covariates for name in c.columns):
         seen, asked = fit.model.frame.numbers(name), frame.numbers(name)
         low, high = seen.min(), seen.max()
@@ -105,8 +134,9 @@ def _new_frame(
     return frame
 
 
-def _weights(request: PredictRequest, frame: Frame, context: Context) -> Floats | float:
-    if request.weights is None:
+def _weights(fit: Fit, frame: Frame, context: Context) -> Floats | float:
+    request = fit.model.options
+    if request.weights is None or fit.observation_variance(1.0) is None:
         return 1.0
     if request.weights in frame.values:
         weights = frame.numbers(request.weights)

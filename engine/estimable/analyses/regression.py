@@ -1,3 +1,5 @@
+from typing import Literal
+
 from estimable.analyses.examples import TRIAL
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
@@ -21,7 +23,8 @@ from estimable.models.summaries import (
 
 
 class RegressionRequest(ModelRequest):
-    pass
+    interval: Literal["wald", "profile"] = "wald"
+    """For a generalized model, `profile` takes the intervals from the likelihood itself."""
 
 
 class RegressionTables(Tables):
@@ -40,7 +43,9 @@ def regression(request: RegressionRequest, data: Dataset, context: Context) -> R
     fit = fit_request(request, data, context)
     sums = fit.sums_of_squares()
     return RegressionTables(
-        coefficients=coefficient_table(fit, request.confidence, context),
+        coefficients=coefficient_table(
+            fit, request.confidence, context, request.interval == "profile"
+        ),
         fit=fit.summary(),
         totals=sums.table(fit.model.n) if sums else None,
         random=fit.random_effects(),

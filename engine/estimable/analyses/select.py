@@ -10,7 +10,7 @@ from estimable.core import limits
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal
+from estimable.core.errors import Refusal, quote
 from estimable.core.table import Count, CountKey, Number, Table, Tables, Text
 from estimable.design.design import Term
 from estimable.inference.coefficients import Coefficients, coefficient_table
@@ -83,15 +83,33 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
     limits.SELECTION_TERMS.check(len(model.design.terms), "The model")
     if not model.design.has_intercept:
         raise Refusal("unsupported", "Selection keeps the intercept. Remove the `0 +` or `- 1`.")
+    if model.random:
+        raise Refusal("unsupported", "Selection takes no random terms. Use compare or anova.")
+    if request.criterion != "p" and request.family in ("quasibinomial", "quasipoisson", "tweedie"):
+        detail = f"The {request.family} family has no likelihood. Select by the `criterion` p."
+        raise Refusal("unsupported", detail, "/criterion")
+    request.refuse_penalty()
+    _require_margins(model.design.terms)
     rows, coefficients = [], []
+    passing: dict[str, str] = {}
     for number, step in enumerate(_path(fit_model(model), request)):
         s = step.fit.summary()
         figures = (s.r_squared, s.aic, s.deviance, s.df_residual, s.statistic, s.p_value)
         rows.append((number, *step[:3], _formula(step.fit), *figures))
+        remarked(step.fit, own := replace(context, notes=[]))
         if context.wants("step_coefficients"):
-            table = coefficient_table(step.fit, request.confidence, replace(context, notes=[]))
+            table = coefficient_table(step.fit, request.confidence, own)
             coefficients.append(StepCoefficients(step=number, **vars(table)))
+        for note in own.notes:
+            passing.setdefault(note.code, f"At step {number}: {note.message}")
     final = remarked(step.fit, context)
+    if context.wants("step_coefficients"):
+        context.notes += [note for note in own.notes if note not in context.notes]
+    else:
+        table = coefficient_table(final, request.confidence, context)
+    for code, message in passing.items():
+        if all(note.code != code for note in context.notes):
+            context.note(code, message)
     context.note(
         "post_selection",
         "The data chose these terms, so their p-values are too small, their intervals too narrow "
@@ -100,9 +118,23 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
     return SelectTables(
         steps=Steps.of_rows(rows),
         step_coefficients=StepCoefficients.concatenate(coefficients),
-        coefficients=coefficient_table(final, request.confidence, context),
+        coefficients=table,
         fit=final.summary(),
     )
+
+
+def _require_margins(terms: Sequence[Term]) -> None:
+    """In a:x + b:x, the coding of b leans on a:x, and would be wrong once that term had left."""
+    for term in terms:
+        for factor, basis in term.bases.items():
+            rest = term.members - {factor}
+            if basis.width < factor.size and all(other.members != rest for other in terms):
+                margin = ":".join(p.label for p in term.predictors if p in rest)
+                raise Refusal(
+                    "invalid_design",
+                    f"{quote(term.label)} shares {quote(margin)} with another term, so they cannot "
+                    f"move apart. Add {quote(margin)} to the model.",
+                )
 
 
 def _path(full: Fit, request: SelectRequest) -> Iterator[_Step]:

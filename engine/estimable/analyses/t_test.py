@@ -15,6 +15,7 @@ from estimable.core.table import Key, Number, Table, Tables
 from estimable.inference.estimates import Estimates, Inference
 from estimable.inference.groups import GroupMeans, group_table
 from estimable.inference.samples import (
+    Measurement,
     SampleRequest,
     read_samples,
     require_spread,
@@ -32,11 +33,11 @@ class TTestRequest(SampleRequest):
     """A second column, which is subtracted row by row."""
     subject: str | None = None
     """With `group`: the ids by which the rows of the two levels are paired."""
-    mu: float = 0.0
+    mu: Measurement = 0.0
     """The mean or difference under the null hypothesis."""
     sigma: _Sigma | tuple[_Sigma, _Sigma] | None = None
     """A known SD, or one for each level. It makes the test a z test."""
-    equivalence: tuple[float, float] | None = None
+    equivalence: tuple[Measurement, Measurement] | None = None
     """The bounds within which the mean or difference counts as no effect."""
 
     @model_validator(mode="after")
@@ -93,7 +94,7 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
         require_rows(data.is_summary, "A paired test")
         labels, first, second = _pairs(request, data, context)
         shown = summarize_each([first, second])
-        size = float(np.sqrt((first @ first + second @ second) / len(first)))
+        size = float(np.sqrt((shown.mean**2 + shown.sum_sq / shown.count).sum()))
         tested = summarize_each([first - second], size)
     else:
         labels, shown, _, _ = read_samples(request, data, context)
@@ -111,6 +112,8 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
         )
     d = (effect - request.mu) / np.where(sd > 0, sd, np.nan)
     unbiasing = np.where(df > 1, special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2), np.nan)
+    if (df <= 1).any():
+        context.note("too_few_values", "On one degree of freedom, Hedges' g does not exist.")
     return TTestTables(
         test=TTests(
             method=names,
@@ -197,7 +200,8 @@ def _pairs(
         raise Refusal("insufficient_data", detail)
     if lone := [subject.levels[i] for i in np.flatnonzero(~complete).tolist()]:
         context.note("rows_dropped", f"Subjects without both levels are left out: {listing(lone)}.")
-    return levels, wide[0, complete], wide[1, complete]
+    first, second = wide.compress(complete, axis=1)
+    return levels, first, second
 
 
 def _duplicate(frame: Frame, group: str, subject: str) -> Refusal:

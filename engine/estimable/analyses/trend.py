@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
@@ -11,8 +12,10 @@ from estimable.core.errors import Refusal, listing, quote
 from estimable.core.limits import POLYNOMIAL_DEGREE
 from estimable.core.request import Names
 from estimable.core.table import Count, CountKey, Key, Number, Table, Tables
+from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Categorical
 from estimable.inference.estimates import estimate
+from estimable.inference.joint import sums_of_squares
 from estimable.inference.marginal import find_factors, marginal_means
 from estimable.models.fit import Fit, Test
 from estimable.models.fitting import fit_request
@@ -38,6 +41,7 @@ class TrendRequest(GroupsRequest):
 class Trend(Table):
     """A test of each degree of the polynomial through the means."""
 
+    outcome: Key
     degree: CountKey
     kind: Key
     sum_sq: Number
@@ -74,19 +78,36 @@ def trend(request: TrendRequest, data: Dataset, context: Context) -> TrendTables
     if request.unequal_variances:
         fit = with_unequal_variances(fit, [factor], "`unequal_variances`")
     _, means = marginal_means(fit.model, [factor], request.at, "equal")
+    tables = (
+        replace(_trend(fit, factor, functions, scores, degree, context), outcome=outcome)
+        for outcome, functions in fit.outcomes(means)
+    )
+    return TrendTables(trend=Trend.concatenate(tables))
+
+
+def _trend(
+    fit: Fit,
+    factor: Categorical,
+    means: LinearFunctions,
+    scores: Floats,
+    degree: int,
+    context: Context,
+) -> Trend:
     names = [f"degree {d}" for d in range(1, degree + 1)]
     functions = means.combine(Polynomials.on(scores, degree).at(scores), names)
     estimates = estimate(fit, functions, context)
-    scale = fit.covariance.dispersion if fit.has_sums_of_squares else np.nan
-    squares, dfs = estimates.statistic() ** 2, np.broadcast_to(estimates.df, degree)
+    sums = sums_of_squares(fit, functions, estimates.estimate)
+    figures = np.column_stack(np.broadcast_arrays(estimates.statistic() ** 2, estimates.df, sums))
     tests = [
-        (d, "unweighted", Test(f, 1, df, f * scale))
-        for d, f, df in zip(range(1, degree + 1), squares.tolist(), dfs.tolist(), strict=True)
+        (d, "unweighted", Test(f, 1, df, sum_sq))
+        for d, (f, df, sum_sq) in enumerate(figures.tolist(), 1)
     ]
     if fit.design.predictors == (factor,) and fit.sums_of_squares() and fit.has_sums_of_squares:
         tests = sorted([*tests, *_by_group_size(fit, scores, degree)], key=lambda row: row[0])
-    rows = ((d, kind, t.sum_sq, t.df, t.statistic, t.df_error, t.p_value) for d, kind, t in tests)
-    return TrendTables(trend=Trend.of_rows(rows))
+    rows = (
+        (None, d, kind, t.sum_sq, t.df, t.statistic, t.df_error, t.p_value) for d, kind, t in tests
+    )
+    return Trend.of_rows(rows)
 
 
 def _by_group_size(fit: Fit, scores: Floats, degree: int) -> Iterator[tuple[int, str, Test]]:
@@ -117,7 +138,9 @@ def _scores(factor: Categorical, request: TrendRequest) -> Floats:
             f"A trend needs the order of {quote(factor.name)}, whose levels are text: "
             f"{listing(factor.levels)}. Give its `levels` or `scores` in `factors`.",
         )
-    return np.array(factor.spacing(), dtype=np.float64)
+    scores = np.array(factor.spacing(), dtype=np.float64)
+    # An exact change of unit, so that no square overflows or vanishes.
+    return np.ldexp(scores, -np.frexp(np.abs(scores).max())[1])
 
 
 def _degree(factor: Categorical, request: TrendRequest) -> int:

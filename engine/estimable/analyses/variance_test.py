@@ -7,10 +7,11 @@ from estimable.analyses.examples import TRIAL
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal
 from estimable.core.table import Count, Key, Number, Table, Tables
 from estimable.inference.groups import note_degenerate
 from estimable.inference.homogeneity import bartlett, homogeneity_tests
-from estimable.inference.samples import SampleRequest, read_samples, require_spread
+from estimable.inference.samples import Measurement, SampleRequest, read_samples, require_spread
 from estimable.models.fit import Test
 from estimable.numerics.distributions import f_critical, f_tail
 from estimable.numerics.groups import Groups
@@ -19,7 +20,7 @@ from estimable.numerics.groups import Groups
 class VarianceTestRequest(SampleRequest):
     variance: float | None = Field(None, gt=0)
     """For one sample: the variance under the null hypothesis."""
-    mean: float | None = None
+    mean: Measurement | None = None
     """For one sample: its mean, if that is known."""
 
     @model_validator(mode="after")
@@ -64,6 +65,8 @@ def variance_test(
     if len(labels) == 2:
         ratio, df = float(groups.variance[0] / groups.variance[1]), groups.count - 1
         rows.append(("f_ratio", *_ratio(ratio, Test(ratio, int(df[0]), df[1]), request)))
+    elif request.alternative != "two_sided":
+        context.note("no_direction", "With more than two groups, `alternative` does not apply.")
     if values is None:
         tests = {"bartlett": bartlett(groups)}
     else:
@@ -81,6 +84,9 @@ def _one_sample(
         sum_sq, df = sum_sq + groups.count[0] * groups.mean_from(request.mean)[0] ** 2, df + 1
     if not sum_sq:
         context.note("zero_variance", "The values do not vary, so the test and interval are null.")
+    elif not 0 < sum_sq / df / null < inf:
+        detail = f"`variance` is out of all scale with the data's, {sum_sq / df:g}. Check its unit."
+        raise Refusal("invalid_request", detail, "/variance")
     return "chi_square", *_ratio(sum_sq / df, Test(sum_sq / df / null, df, inf), request)
 
 

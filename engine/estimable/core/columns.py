@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,9 +61,11 @@ class TextColumn:
     """The source declares it a factor, with levels in the order of the vocabulary."""
     from_file: bool = False
     """`FILE_MARKS` apply."""
+    whole: "TextColumn | None" = None
+    """The column that this is a split of, which decides for all splits whether it is numeric."""
 
     def take(self, rows: Ints) -> "TextColumn":
-        return TextColumn(self.codes[rows], self.vocabulary, self.categorical, self.from_file)
+        return replace(self, codes=self.codes[rows], whole=self.whole or self)
 
     @cached_property
     def counts(self) -> Ints:

@@ -14,6 +14,8 @@ from estimable.core.limits import LARGEST_MAGNITUDE
 
 Censored = Literal["drop", "limit", "half_limit", "zero"]
 
+SUMMARY_COLUMNS = ("n", "mean", "sd")
+
 _SHARE_OF_LIMIT = {"limit": 1.0, "half_limit": 0.5, "zero": 0.0}
 
 
@@ -64,7 +66,8 @@ class Dataset:
         if isinstance(column, TextColumn):
             values, censored = self._parse(name, column)
         else:
-            values = self._without_marks(column.values)
+            is_statistic = self.is_summary and name in SUMMARY_COLUMNS
+            values = column.values if is_statistic else self._without_marks(column.values)
         return Measured(values, self._check_range(name, values), censored)
 
     def factor(self, name: str, levels: Sequence[Level] | None = None) -> Factor:
@@ -108,7 +111,7 @@ class Dataset:
         numeric = ~np.isnan(values)
         if column.categorical or not (numeric & (sides == 0)).any():
             return False  # bands such as <18 and >65 are levels
-        counts = column.counts * ~self._marked(column, as_numbers=True)
+        counts = (column.whole or column).counts * ~self._marked(column, as_numbers=True)
         return bool(2 * counts[numeric].sum() > counts.sum())
 
     def _first_cell(self, name: str, column: TextColumn, texts: Bools) -> str:
@@ -167,13 +170,17 @@ class Dataset:
         if column.from_file and not column.categorical and "NA" not in declared:
             self._refuse_ambiguous_mark(name, column, used)
         names: dict[int, str] = {}
-        order: dict[str, tuple[int, object]] = {}
+        order: dict[str, tuple[int, float, object]] = {}
         for i in np.flatnonzero(used).tolist():
             is_number = not (sides[i] or np.isnan(values[i]))
             # 10.0 and 10 are one dose, but ids too long for a float keep their digits.
             shorten = is_number and numeric and abs(values[i]) < 1e15
             names[i] = level_name(float(values[i])) if shorten else texts[i]
-            order[names[i]] = (0, values[i]) if is_number else (1, natural_order(texts[i]))
+            order[names[i]] = (
+                0 if is_number else 1,
+                values[i] if is_number else 0,
+                natural_order(names[i]),
+            )
         levels = list(order) if column.categorical else sorted(order, key=order.__getitem__)
         code = {level: i for i, level in enumerate(levels)}
         new_codes = [code[names[i]] if i in names else MISSING for i in range(len(texts))]

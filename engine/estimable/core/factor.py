@@ -13,6 +13,9 @@ MISSING = -1
 
 _DIGITS = re.compile(r"([0-9]+)")
 _DENSE_KEYS = 1 << 22
+_SAMPLE_ROWS = 4_096
+_COMPARED, _BISECTED = 32, 1_024
+_PLAIN_INTEGERS = 1e15
 
 
 def level_name(value: Level) -> str:
@@ -39,10 +42,13 @@ class Factor:
     @classmethod
     def of_numbers(cls, values: Floats) -> "Factor":
         distinct = np.unique(values)  # NaN sorts last
-        codes = np.searchsorted(distinct, values)
-        if len(distinct) and np.isnan(distinct[-1]):
+        if has_missing := bool(len(distinct) and np.isnan(distinct[-1])):
             distinct = distinct[:-1]
-            codes[codes == len(distinct)] = MISSING
+        codes = places_among(distinct, values)
+        if has_missing:
+            codes[np.isnan(values)] = MISSING
+        if ((distinct == np.rint(distinct)) & (np.abs(distinct) < _PLAIN_INTEGERS)).all():
+            return cls(codes, tuple(map(str, distinct.astype(np.int64).tolist())))  # many ids
         return cls(codes, tuple(map(level_name, distinct.tolist())))
 
     def take(self, rows: Ints | slice) -> "Factor":
@@ -51,7 +57,7 @@ class Factor:
     def recode(self, new_codes: Sequence[int] | Ints, levels: Sequence[str]) -> "Factor":
         """Send each old level to its new code. Missing stays missing."""
         lookup = np.array([*new_codes, MISSING], dtype=np.int32)
-        return Factor(lookup[self.codes], tuple(levels))
+        return Factor(lookup.take(self.codes), tuple(levels))
 
     def names(self) -> list[str]:
         """The level of each row; no row may be missing."""
@@ -72,24 +78,51 @@ class Cells:
 
 def cross(factors: Mapping[str, Factor], n_rows: int) -> Cells:
     """Group rows, none of them missing, by all the factors. No factor gives one cell."""
-    keys, size = np.zeros(n_rows, dtype=np.intp), 1
-    for factor in factors.values():
+    if not factors:
+        return Cells(np.zeros(n_rows, dtype=np.intp), min(n_rows, 1), {})
+    first, *others = factors.values()
+    keys, size = first.codes.astype(np.intp), len(first.levels)
+    for factor in others:
         if size * len(factor.levels) > _DENSE_KEYS:
-            keys, size = _renumber(keys, size)
+            keys, examples = _renumber(keys, size)
+            size = len(examples)
         keys *= len(factor.levels)
         keys += factor.codes
         size *= len(factor.levels)
-    keys, size = _renumber(keys, size)
-    example = np.empty(size, dtype=np.intp)
-    example[keys] = np.arange(n_rows)
-    return Cells(keys, size, {name: factor.take(example) for name, factor in factors.items()})
+    keys, examples = _renumber(keys, size)
+    return Cells(keys, len(examples), {name: f.take(examples) for name, f in factors.items()})
 
 
-def _renumber(keys: Ints, size: int) -> tuple[Ints, int]:
-    """Close the gaps between the keys that occur."""
+def example_rows(codes: Ints, size: int) -> Ints:
+    """A row that holds each code, or MISSING. A sample of the rows usually finds them all."""
+    examples = np.full(size, MISSING)
+    for step in (1 + len(codes) // (_SAMPLE_ROWS + 32 * size), 1):
+        examples[codes[::step]] = np.arange(0, len(codes), step)
+        if step == 1 or examples.min() >= 0:
+            break
+    return examples
+
+
+def places_among(distinct: Floats, values: Floats) -> Ints:
+    """`searchsorted`, without the mispredicted branches and cache misses that slow it tenfold."""
+    if len(values) > _SAMPLE_ROWS and len(distinct) <= _COMPARED:
+        passed = np.zeros(len(values), np.int8)
+        for value in distinct[:-1]:
+            passed += (values > value).view(np.int8)
+        return passed.astype(np.intp)
+    if len(distinct) <= _BISECTED:
+        return np.searchsorted(distinct, values)
+    order, places = np.argsort(values), np.empty(len(values), np.intp)
+    places[order] = np.searchsorted(distinct, values[order])
+    return places
+
+
+def _renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:
+    """Close the gaps between the keys that occur. Also gives a row for each."""
     if size > 4 * len(keys) + 1024:
-        distinct, inverse = np.unique(keys, return_inverse=True)
-        return inverse, len(distinct)
-    occurs = np.bincount(keys, minlength=size) > 0
-    count = int(np.count_nonzero(occurs))
-    return (keys if count == size else (np.cumsum(occurs) - 1)[keys]), count
+        distinct, keys = np.unique(keys, return_inverse=True)
+        size = len(distinct)
+    examples = example_rows(keys, size)
+    if (occurs := examples >= 0).all():
+        return keys, examples
+    return (occurs.cumsum() - 1).take(keys), examples[occurs]

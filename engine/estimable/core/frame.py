@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
 from estimable.core.errors import Refusal, listing, quote
-from estimable.core.factor import Cells, Factor, Level, cross
+from estimable.core.factor import Cells, Factor, Level, cross, example_rows
 
 _GROUPS_LISTED = 20
 
@@ -52,10 +54,18 @@ class Frame:
     def keep(self, wanted: Bools) -> "Frame":
         places = np.flatnonzero(wanted)
         factors = {name: factor.take(places) for name, factor in self.factors.items()}
-        return Frame(len(places), self.values, factors, self._places()[places], self.source)
+        rows = self.rows
+        kept = places + rows.start if isinstance(rows, range) else rows[places]
+        return Frame(len(places), self.values, factors, kept, self.source)
 
     def cells(self, names: Iterable[str]) -> Cells:
-        return cross({name: self.factors[name] for name in names}, self.n_rows)
+        if (key := tuple(names)) not in self._cells:
+            self._cells[key] = cross({name: self.factors[name] for name in key}, self.n_rows)
+        return self._cells[key]
+
+    @cached_property
+    def _cells(self) -> dict[tuple[str, ...], Cells]:
+        return {}
 
     def row_numbers(self) -> Ints:
         """Each row's number in the input, from 1."""
@@ -112,11 +122,10 @@ def complete_rows(
 def drop_unused_levels(frame: Frame, context: Context) -> Frame:
     factors = dict(frame.factors)
     for name, factor in frame.factors.items():
-        counts = np.bincount(factor.codes, minlength=len(factor.levels))
-        if not counts.all():
-            used = [level for level, count in zip(factor.levels, counts, strict=True) if count]
-            unused = [factor.levels[i] for i in np.flatnonzero(counts == 0)]
-            factors[name] = factor.recode(np.cumsum(counts > 0) - 1, used)
+        occurs = example_rows(factor.codes, len(factor.levels)) >= 0
+        if not occurs.all():
+            used, unused = (list(compress(factor.levels, w.tolist())) for w in (occurs, ~occurs))
+            factors[name] = factor.recode(np.cumsum(occurs) - 1, used)
             context.note(
                 "unused_level",
                 f"Levels of {quote(name)} without a complete row are left out: {listing(unused)}.",

@@ -63,6 +63,11 @@ GLOSSARY = {
     "eta_sq": "η²: the term's share of the corrected total sum of squares.",
     "partial_eta_sq": "The term's share of its own and the residual sum of squares.",
     "omega_sq": "ω²: η² corrected for bias. It may be negative.",
+    "mauchly_p": "The p-value of Mauchly's test of sphericity.",
+    "epsilon_gg": "Greenhouse and Geisser's factor on the degrees of freedom.",
+    "epsilon_hf": "Huynh and Feldt's factor on the degrees of freedom.",
+    "p_gg": "The p-value with Greenhouse and Geisser's correction.",
+    "p_hf": "The p-value with Huynh and Feldt's correction.",
     # A model as a whole
     "rank": "The number of independent columns in the design.",
     "df_residual": "The residual degrees of freedom.",

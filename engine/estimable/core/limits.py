@@ -25,7 +25,8 @@ POLYNOMIAL_CODING = Limit(200, "levels under polynomial coding", "Use another `c
 DESIGN_COLUMNS = Limit(
     4_000,
     "design columns",
-    "Leave out high-order interactions, or check for an id column that is used as a factor.",
+    "Leave out high-order interactions, or make a factor of many levels random. A nested factor "
+    "counts its largest family once for every parent.",
 )
 TABLE_ROWS = Limit(20_000_000, "rows", "Ask for less at a time, or leave it out of `tables`.")
 GRID = Limit(50_000_000, "means times design columns", "Name fewer factors in `of` and `by`.")
@@ -50,6 +51,13 @@ FORMULAS = Limit(100, "formulas", "Compare fewer at a time.")
 SELECTION_TERMS = Limit(
     500, "terms to select from", "Screen them first, or leave out interactions."
 )
+CLUSTER_SUMS = Limit(
+    200_000_000, "clusters times design columns", "Use `vcov` HC1, or fewer terms."
+)
+_MOMENTS = "For variance components at any size, use `method` moments."
+CROSSED_EFFECTS = Limit(6_000, "random effects outside its largest hierarchy", _MOMENTS)
+MIXED_VALUES = Limit(200_000_000, "values to hold for a mixed model", _MOMENTS)
+VARIANCE_PARAMETERS = Limit(100, "variances and covariances", "Use fewer random slopes, or ||.")
 SPLITS = Limit(20_000, "splits", "Send the data in several requests.")
 STACKED_ROWS = Limit(100_000_000, "rows after `stack`", "Stack fewer columns at a time.")
 

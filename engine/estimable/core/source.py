@@ -26,7 +26,7 @@ class SummaryCell(Fields):
 
     model_config = ConfigDict(extra="allow")
 
-    n: int = Field(ge=1, le=10**15)
+    n: int = Field(ge=1, le=10**12)
     mean: float
     sd: float | None = Field(None, ge=0)
     """May be left out where `n` is 1."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Floats
+from estimable.core.factor import Cells
 from estimable.core.frame import Frame
 from estimable.design.coding import Basis
 from estimable.design.predictors import Categorical, Covariate, Predictor, cell_index
@@ -63,6 +64,17 @@ class Term:
                 part = part.reshape(part.shape[0] * part.shape[1], part.shape[2])
             columns = part
         return 1.0 if columns is None else columns
+
+    def combine(self, readings: Readings, coefficients: Floats) -> Floats:
+        combined: Floats
+        if len(self.predictors) == len(self.bases) == 1:
+            ((factor, matrix),) = self._matrices.items()
+            combined = (coefficients @ matrix)[readings[factor]]
+        elif self.width == 1:
+            combined = np.ravel(coefficients[0] * self.encode(readings))
+        else:
+            combined = coefficients @ self.encode(readings)
+        return combined
 
     def column_labels(self) -> list[str | None]:
         """None for a column that pads a parent with fewer children than the others."""
@@ -167,6 +179,14 @@ class Design:
             out[term.columns] = term.encode(readings)
         return out
 
+    def combine(self, frame: Frame, coefficients: Floats) -> Floats:
+        """Xβ, without forming the columns of a factor."""
+        total = np.zeros(frame.n_rows)
+        readings = {predictor: predictor.read(frame) for predictor in self.predictors}
+        for term in self.terms:
+            total += term.combine(readings, coefficients[term.columns])
+        return total
+
     def offset(self, frame: Frame) -> Floats | float:
         return sum((offset.values(frame) for offset in self.offsets), 0.0)
 
@@ -178,6 +198,15 @@ class Design:
             kept.append(Term(term.predictors, term.bases, start, term.width))
         used = dict.fromkeys(predictor for term in kept for predictor in term.predictors)
         return Design(tuple(kept), tuple(used), self.offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """Correlated effects, drawn anew for each cell of some factors."""
+
+    label: str
+    cells: Cells
+    effects: Design
 
 
 def columns_of(terms: Iterable[Term]) -> list[int]:

@@ -113,7 +113,9 @@ def evaluate(expression: Expression, label: str, frame: Frame, scalings: Scaling
         raise Refusal(
             "invalid_data",
             f"{quote(label)} is undefined or infinite for {cells or 'its constants'}. Correct the "
-            "value, leave out the row, or change the transformation, as in log(x + 1).",
+            "value, leave out the row, or change the transformation, as in log(x + 1)."
+            if frame.source
+            else f"{quote(label)} is undefined at {cells}. Set another value with `at`.",
         )
 
     values: Floats = value_of(expression)

@@ -1,12 +1,13 @@
 """The form without a formula: factors, covariates and nesting, turned into terms."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from estimable.core import limits
 from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.design.formula import Formula, RandomTerm, Variable
-from estimable.design.options import FactorOptions
+from estimable.design.options import DEFAULT_OPTIONS, FactorOptions
 
 
 def ancestry(factors: Mapping[str, FactorOptions]) -> dict[str, tuple[str, ...]]:
@@ -38,7 +39,16 @@ def factorial_formula(
     factors: Mapping[str, FactorOptions],
     covariates: Sequence[str],
     terms: Sequence[Sequence[str]] | None,
+    subject: str | None = None,
+    within: Sequence[str] = (),
 ) -> Formula:
+    if subject is not None:
+        between = {name: o for name, o in factors.items() if name != subject and name not in within}
+        repeated = {name: factors.get(name, DEFAULT_OPTIONS) for name in within}
+        nested = {subject: FactorOptions(random=True, nested_in=list(between))}
+        fixed_part = factorial_formula(between | repeated, covariates, terms)
+        whole = factorial_formula(between | nested | repeated, (), None)
+        return replace(fixed_part, random=whole.random, residual_is_implied=True)
     limits.TERMS.check(len(factors) + len(covariates), "The model")
     ancestors = ancestry(factors)
     random = {name for name, options in factors.items() if options.random}
@@ -74,5 +84,6 @@ def factorial_formula(
         None,
         tuple(tuple(map(Variable.named, term)) for term in fixed),
         random=tuple(RandomTerm(((),), tuple(map(Variable.named, term))) for term in groups),
+        residual_is_implied=True,
         variables=tuple(Variable.named(n) for n in order if any(n in term for term in fixed)),
     )

@@ -47,6 +47,8 @@ class Formula:
     random: tuple[RandomTerm, ...] = ()
     variables: tuple[Variable, ...] = ()
     """Those of the fixed terms, in the order that they take within every term."""
+    residual_is_implied: bool = False
+    """Whether a random term with one row per level just names the residual."""
 
     def explaining(self, response: str) -> "Formula":
         if any(variable.column == response for variable in self.variables):
@@ -180,6 +182,10 @@ class _Algebra:
 
 def _summands(node: Node, adding: bool) -> Iterator[tuple[bool, Node]]:
     """The parts of a sum, each with whether it is added or removed."""
+    if node.data == "group" and adding:  # (a + b - 1) speaks of the whole model's intercept
+        inside = list(_summands(branches(node)[0], adding))
+        yield from inside if any(part.data == "number" for _, part in inside) else [(True, node)]
+        return
     if node.data not in ("sum", "sign"):
         yield adding, node
         return

@@ -1,7 +1,7 @@
 """Linear functions Lβ + c of a model's coefficients: means, contrasts and predictions alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,9 +24,10 @@ class LinearFunctions:
         return len(self.matrix if self.pairs is None else self.pairs[0])
 
     def take(self, rows: slice) -> "LinearFunctions":
-        if self.pairs is not None:
-            return replace(self, pairs=(self.pairs[0][rows], self.pairs[1][rows]))
         constant = np.broadcast_to(self.constant, len(self))[rows]
+        if self.pairs is not None:
+            pairs = self.pairs[0][rows], self.pairs[1][rows]
+            return LinearFunctions(self.matrix, constant, self.labels, pairs)
         return LinearFunctions(self.matrix[rows], constant, self.labels[rows])
 
     def combine(self, weights: Floats, labels: Sequence[str] = ()) -> "LinearFunctions":
@@ -39,10 +40,14 @@ class LinearFunctions:
         return LinearFunctions(matrix, weights @ np.broadcast_to(self.constant, len(self)), labels)
 
     def differences(self, first: Ints, second: Ints) -> "LinearFunctions":
-        """Of functions that share one offset."""
         # Taking out what all rows share keeps a large common part from costing digits.
+        constant = (
+            0.0
+            if np.ndim(self.constant) == 0
+            else np.subtract(*np.take(self.constant, [first, second]))
+        )
         shared = np.where(np.isnan(self.matrix[0]), 0, self.matrix[0])
-        return LinearFunctions(self.matrix - shared, 0.0, self.labels, (first, second))
+        return LinearFunctions(self.matrix - shared, constant, self.labels, (first, second))
 
     def label(self, row: int) -> str:
         if self.pairs is None:

@@ -26,6 +26,8 @@ class Covariate:
     variable: Variable
     scalings: Scalings = field(default_factory=dict)
     polynomials: Polynomials | None = None
+    origin: float = 0.0
+    """Subtracted before it enters a product, where that leaves the model the same."""
 
     @classmethod
     def learn(cls, variable: Variable, frame: Frame) -> "Covariate":
@@ -67,7 +69,7 @@ class Covariate:
 
     def read(self, frame: Frame) -> Floats:
         """(width, rows)."""
-        values = self.values(frame)
+        values = self.values(frame) - self.origin if self.origin else self.values(frame)
         return self.polynomials.at(values) if self.polynomials else values[None]
 
 

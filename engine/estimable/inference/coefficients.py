@@ -33,26 +33,30 @@ class CoefficientCovariance(Table):
 
 
 def coefficient_functions(fit: Fit) -> tuple[LinearFunctions, Ints]:
-    """A function for each coefficient that has a name, and which columns those are."""
-    labels = fit.design.column_labels()
-    shown = np.flatnonzero([label is not None for label in labels])
-    named = [label for label in labels if label is not None]
-    return LinearFunctions(np.eye(len(labels))[shown], labels=named), shown
+    """A function for each coefficient that has a name, and which coefficients those are."""
+    names = fit.coefficient_names()
+    shown = np.flatnonzero([label is not None for _, label in names])
+    labels = [
+        label if outcome is None else f"{outcome}:{label}" for outcome, label in names if label
+    ]
+    return LinearFunctions(np.eye(len(names))[shown], labels=labels), shown
 
 
-def coefficient_table(fit: Fit, confidence: float, context: Context) -> Coefficients:
+def coefficient_table(
+    fit: Fit, confidence: float, context: Context, profile: bool = False
+) -> Coefficients:
     functions, shown = coefficient_functions(fit)
-    known = np.where(fit.solution.kept[shown], 1, np.nan)
-    estimates = Estimates(
-        fit.solution.coefficients[shown] * known,
-        fit.std_errors(functions) * known,
-        fit.df(functions),
-    )
+    known = np.where(fit.known_coefficients()[shown], 1, np.nan)
+    values = fit.solution.coefficients[shown] * known
+    estimates = Estimates(values, fit.std_errors(functions) * known, fit.df(functions))
     note_missing_errors(fit, estimates, functions.label, context)
-    standardized = fit.standardized()
-    columns = estimates.columns(confidence)
+    columns, standardized = estimates.columns(confidence), fit.standardized()
+    if profile and (ends := fit.profile_intervals(shown.tolist(), confidence)) is not None:
+        columns["conf_low"], columns["conf_high"] = ends
+    outcomes, labels = zip(*(name for name in fit.coefficient_names() if name[1]), strict=True)
     return Coefficients(
-        term=functions.labels,
+        outcome=outcomes,
+        term=labels,
         **columns,
         **ratio_columns(columns, link_antilog(fit)),
         standardized=None if standardized is None else standardized[shown] * known,
@@ -62,7 +66,7 @@ def coefficient_table(fit: Fit, confidence: float, context: Context) -> Coeffici
 def covariance_table(fit: Fit) -> CoefficientCovariance:
     functions, shown = coefficient_functions(fit)
     limits.TABLE_ROWS.check(len(shown) ** 2, "The table `covariance`")
-    errors = np.where(fit.solution.kept[shown], fit.std_errors(functions), np.nan)
+    errors = np.where(fit.known_coefficients()[shown], fit.std_errors(functions), np.nan)
     root = fit.covariance.root[shown] * np.where(np.isnan(errors), np.nan, errors > 0)[:, None]
     covariance = root @ root.T * fit.covariance.dispersion
     labels = list(functions.labels)

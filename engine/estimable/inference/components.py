@@ -6,7 +6,7 @@ the other factors. With orthonormal contrasts, these are coordinates in which hy
 simply pick components, and in which SAS's overparameterised model has a diagonal metric.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import compress, product
@@ -40,10 +40,8 @@ class Components:
     """(coordinates, coefficients)."""
     metric: Floats
     """(coordinates,): the weights of the inner product in the overparameterised model."""
-    spanned: list[Ints]
-    """For each term, the coordinates of the components that it spans."""
-    holders: Ints
-    """(coordinates,): how many terms span each."""
+    owner: Ints
+    """(coordinates,): the first term that spans each."""
     shifted: frozenset[int]
     """The covariates on whose value some component other than the intercept depends."""
 
@@ -64,52 +62,34 @@ def components_of(design: Design, at: Mapping[int, tuple[float, ...]]) -> Compon
 
 
 def _build(shape: Shape) -> Components:
-    places: dict[tuple[int, ...], slice] = {}
+    places: dict[frozenset[int], slice] = {}
     metric: list[float] = []
-    spanned = []
-    for term in shape:
-        own: list[int] = []
-        for key, kept in _subsets(term, droppable=Basis):
-            if key not in places:
+    owner: list[int] = []
+    for number, term in enumerate(shape):
+        for kept in product(*((True, False) if isinstance(p, Basis) else (True,) for _, p in term)):
+            if (key := frozenset(i for i, _ in compress(term, kept))) not in places:
                 size = prod(_size(part) for _, part in compress(term, kept))
                 places[key] = slice(len(metric), len(metric) + size)
                 metric += [0.0] * size
-            averaged = prod(
-                p.size
-                for (_, p), k in zip(term, kept, strict=True)
-                if isinstance(p, Basis) and not k
-            )
-            for coordinate in range(places[key].start, places[key].stop):
-                metric[coordinate] += 1 / averaged
-                own.append(coordinate)
-        spanned.append(np.array(own, dtype=np.intp))
+                owner += [number] * size
+            averaged = prod(p.size for i, p in term if isinstance(p, Basis) and i not in key)
+            metric[places[key]] = [weight + 1 / averaged for weight in metric[places[key]]]
     blocks, shifted = [], set[int]()
     for term in shape:
         block = np.zeros((len(metric), prod(part.width for _, part in term)))
-        choices = [_choices(part) for _, part in term]
-        for key, kept in _subsets(term, droppable=(Basis, Slope)):
-            if key in places:
-                factors = [choice[k] for choice, k in zip(choices, kept, strict=True)]
-                block[places[key]] = reduce(_kronecker, factors, np.ones((1, 1)))
-                shifted.update(
-                    i for i, part in term if key and isinstance(part, Slope) and i not in key
-                )
+        choices, members = [(i, _choices(part)) for i, part in term], {i for i, _ in term}
+        slopes = {i for i, part in term if isinstance(part, Slope)}
+        at_zero = {i for i, part in term if isinstance(part, Slope) and part.at is None}
+        for key, place in places.items():
+            if at_zero <= key <= members:
+                parts = [choice[i in key] for i, choice in choices]
+                block[place] = reduce(_kronecker, parts, np.ones((1, 1)))
+                shifted.update(slopes - key if key else ())
         blocks.append(block)
-    holders = np.bincount(np.concatenate(spanned), minlength=len(metric))
-    return Components(np.hstack(blocks), np.array(metric), spanned, holders, frozenset(shifted))
+    return Components(np.hstack(blocks), np.array(metric), np.array(owner), frozenset(shifted))
 
 
 _cached = lru_cache(maxsize=128)(_build)
-
-
-def _subsets(
-    term: tuple[tuple[int, Basis | Slope], ...], droppable: type | tuple[type, ...]
-) -> Iterator[tuple[tuple[int, ...], tuple[bool, ...]]]:
-    def may_drop(part: Basis | Slope) -> bool:
-        return isinstance(part, droppable) and (isinstance(part, Basis) or part.at is not None)
-
-    for kept in product(*((True, False) if may_drop(part) else (True,) for _, part in term)):
-        yield tuple(i for i, _ in compress(term, kept)), kept
 
 
 def _size(part: Basis | Slope) -> int:

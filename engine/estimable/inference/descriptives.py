@@ -9,9 +9,9 @@ from estimable.core.context import Context
 from estimable.core.errors import listing
 from estimable.core.table import Count, Key, Number, Table
 from estimable.inference.groups import mean_estimates
-from estimable.numerics.groups import quantiles, sorted_by_group, summarize
+from estimable.numerics.groups import quantiles, sorted_by_group, standardized_moments, summarize
 
-_TRIMMED = 0.05
+_TRIMMED_ONE_IN = 20
 
 
 class Descriptives(Table):
@@ -51,12 +51,12 @@ def descriptives(
     context: Context,
 ) -> Descriptives:
     """`values` are those present; `missing` counts the others, for each group."""
-    groups = summarize(values, codes, len(missing))
-    count, n, sd = groups.count.astype(np.int64), groups.count, np.sqrt(groups.variance)
-    ordered, means = sorted_by_group(values, codes, count), mean_estimates(groups)
-    low, q1, median, q3, high = (quantiles(ordered, count, p) for p in (0, 0.25, 0.5, 0.75, 1))
-    deviations = ordered - np.repeat(groups.mean, count)
-    third, fourth = _standardized_sums(deviations / np.repeat(sd, count), count)
+    count = np.bincount(codes, minlength=len(missing)) if levels else np.array([len(values)])
+    ordered, codes = sorted_by_group(values, codes, count)
+    groups = summarize(ordered, codes, len(count))
+    n, sd, means = groups.count, np.sqrt(groups.variance), mean_estimates(groups)
+    low, q1, median, q3, high = quantiles(ordered, count, (0, 0.25, 0.5, 0.75, 1))
+    third, fourth = standardized_moments(ordered, codes, groups)
     skewness_se = np.where(n > 2, np.sqrt(6 * n * (n - 1) / ((n - 2) * (n + 1) * (n + 3))), np.nan)
     kurtosis = (n * (n + 1) * fourth / (n - 1) - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3))
     conf_low, conf_high = means.confidence_interval(confidence)
@@ -76,7 +76,7 @@ def descriptives(
         std_error=means.std_error,
         conf_low=conf_low,
         conf_high=conf_high,
-        trimmed_mean=groups.mean + _trimmed_mean(deviations, count),
+        trimmed_mean=np.minimum(np.maximum(_trimmed_mean(ordered, count), low), high),
         median=median,
         variance=groups.variance,
         sd=sd,
@@ -95,25 +95,13 @@ def descriptives(
     )
 
 
-def _segment_sums(values: Floats, starts: Ints, stops: Ints) -> Floats:
-    sums = np.add.reduceat(np.append(values, 0), np.column_stack([starts, stops]).ravel())[::2]
-    return np.where(stops > starts, sums, 0)
-
-
-def _standardized_sums(z: Floats, count: Ints) -> tuple[Floats, Floats]:
-    stops, square = np.cumsum(count), z * z
-    return _segment_sums(square * z, stops - count, stops), _segment_sums(
-        square * square, stops - count, stops
-    )
-
-
 def _trimmed_mean(ordered: Floats, count: Ints) -> Floats:
     """The two values at the cuts count with the share of them that lies inside."""
-    cut, stops = _TRIMMED * count, np.cumsum(count)
-    whole = cut.astype(np.intp)
-    first, last = stops - count + whole, stops - whole - 1
-    edges = ordered.take([first, last], mode="clip").sum(axis=0) if len(ordered) else 0
-    mean: Floats = (_segment_sums(ordered, first, last + 1) - (cut - whole) * edges) / (
-        count - 2 * cut
-    )
+    if not len(ordered):
+        return np.full(len(count), np.nan)
+    cut, whole, stops = count / _TRIMMED_ONE_IN, count // _TRIMMED_ONE_IN, count.cumsum()
+    ends = np.array([stops - count + whole, stops - whole - 1]).clip(0, len(ordered) - 1)
+    first, last = ordered[ends]
+    before_last = np.add.reduceat(ordered, ends.T.ravel())[::2] * (count > 1)
+    mean: Floats = (before_last + last - (cut - whole) * (first + last)) / (count - 2 * cut)
     return mean

@@ -12,7 +12,7 @@ from estimable.models.fit import Fit
 
 
 def note_empty_cells(fit: Fit, context: Context) -> None:
-    if fit.solution.kept.all():
+    if fit.structure.kept.all():
         return
     crossings = dict.fromkeys(term.factors for term in fit.design.terms if len(term.bases) > 1)
     for factors in crossings:

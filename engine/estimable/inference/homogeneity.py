@@ -25,19 +25,22 @@ def homogeneity_tests(
 ) -> dict[str, Test]:
     """`size` is that of the numbers whose differences the values are, if they are."""
     count, classical = groups.count.astype(np.intp), bartlett(groups)
-    deviations = values - groups.mean[codes]
-    squares = deviations**2 / (groups.sum_sq.sum() / len(values))
-    excess = float(squares @ squares) / len(values) - 1
-    medians = quantiles(sorted_by_group(values, codes, count), count, 0.5)
+    ordered, codes = sorted_by_group(values, codes, count)
+    (medians,) = quantiles(ordered, count, [0.5])
+    from_mean, from_median = ordered - groups.rough_mean.repeat(count), ordered
+    from_mean -= groups.correction.repeat(count)
+    from_median -= medians.repeat(count)
+    squares = from_mean * from_mean
+    squares /= groups.sum_sq.sum() / len(values)
+    excess = float(np.einsum("i,i", squares, squares)) / len(values) - 1
     sizes = np.abs(groups.mean) + size
     tests = {
         "bartlett": classical,
         "box": classical._replace(f=classical.f * 2 / excess if excess > 1e-9 else nan),
-        "levene": _equal_means(summarize(np.abs(deviations), codes, len(count), size=sizes)),
-        "brown_forsythe": _equal_means(
-            summarize(np.abs(values - medians[codes]), codes, len(count), size=sizes)
-        ),
     }
+    for name, deviations in ("levene", from_mean), ("brown_forsythe", from_median):
+        distances = np.abs(deviations, out=deviations)
+        tests[name] = _equal_means(summarize(distances, codes, len(count), size=sizes))
     if groups.sum_sq.any() and np.isnan(tests["levene"].f):
         context.note(
             "zero_variance",

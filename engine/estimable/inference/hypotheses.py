@@ -8,10 +8,10 @@ import scipy.linalg
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import quote
+from estimable.core.frame import Frame
 from estimable.design.predictors import Covariate
-from estimable.inference.components import Components, components_of
+from estimable.inference.components import components_of
 from estimable.models.fit import Fit, Hypothesis
-from estimable.numerics.least_squares import ESTIMABILITY
 from estimable.numerics.triangle import row_norms
 
 
@@ -19,7 +19,7 @@ def sequential(fit: Fit) -> Iterator[Hypothesis]:
     """Type I: each term after those before it. The rows of R say just that."""
     upper, start = fit.sequence(), 0
     for term in fit.design.terms:
-        stop = start + int(np.count_nonzero(fit.solution.kept[term.columns]))
+        stop = start + int(np.count_nonzero(fit.structure.kept[term.columns]))
         if term.predictors:
             yield Hypothesis(term, upper[start:stop], upper[stop:])
         start = stop
@@ -27,7 +27,7 @@ def sequential(fit: Fit) -> Iterator[Hypothesis]:
 
 def marginal(fit: Fit) -> Iterator[Hypothesis]:
     """Type II: each term after all that do not contain it."""
-    space, terms = _Space(fit, components_of(fit.design, {})), fit.design.terms
+    space, terms = _Space(fit, {}), fit.design.terms
     for i, term in enumerate(terms):
         if term.predictors:
             containing = [j for j, other in enumerate(terms) if term.members < other.members]
@@ -45,9 +45,9 @@ def partial(fit: Fit, at: Mapping[str, float], context: Context) -> Iterator[Hyp
         if isinstance(p, Covariate) and p in interacting
     }
     row = fit.model.typical_row(at, [name for c in centred.values() for name in c.columns])
-    values = {i: tuple(c.read(row)[:, 0].tolist()) for i, c in centred.items()}
-    at_zero = _Space(fit, components_of(design, {}))
-    space = _Space(fit, components_of(design, values)) if values else at_zero
+    values = {i: _typical_reading(fit, c, row, at) for i, c in centred.items()}
+    at_zero = _Space(fit, {i: (-c.origin,) for i, c in centred.items() if c.origin})
+    space = _Space(fit, values) if values else at_zero
     names = dict.fromkeys(
         name for i in sorted(space.components.shifted) for name in centred[i].columns
     )
@@ -70,62 +70,61 @@ def partial(fit: Fit, at: Mapping[str, float], context: Context) -> Iterator[Hyp
         )
 
 
-class _Space:
-    """The estimable functions of a fit, by the components that they involve."""
+def _typical_reading(
+    fit: Fit, covariate: Covariate, row: Frame, at: Mapping[str, float]
+) -> tuple[float, ...]:
+    """Far from zero, a mean is only exact when it is taken from the covariate's origin."""
+    own_mean = covariate.origin and covariate.variable.column not in (None, *at)
+    return tuple(covariate.read(fit.model.frame if own_mean else row).mean(axis=1).tolist())
 
-    def __init__(self, fit: Fit, components: Components) -> None:
-        self.components = components
+
+class _Space:
+    """The estimable functions of a design, by the components that they involve."""
+
+    def __init__(self, fit: Fit, at: Mapping[int, tuple[float, ...]]) -> None:
+        self.components = components = components_of(fit.design, at)
         self.null_space: Floats | None = None
-        if fit.solution.null_space.size:
-            self.units = self._units(fit)
-            scaled = self.units[:, None] * (components.matrix @ fit.solution.null_space)
+        if (null_space := fit.structure.null_space).size:
+            self.units, self.tolerance = _units(fit)[components.owner], fit.structure.tolerance
+            scaled = self.units[:, None] * (components.matrix @ null_space)
             # Directions that only undo redundant coding vanish here, and constrain nothing.
-            gross = self.units[:, None] * (
-                np.abs(components.matrix) @ np.abs(fit.solution.null_space)
-            )
-            self.null_space = _column_space(scaled / row_norms(gross.T))
+            gross = self.units[:, None] * (np.abs(components.matrix) @ np.abs(null_space))
+            vectors, singular, _ = np.linalg.svd(scaled / row_norms(gross.T), full_matrices=False)
+            self.null_space = vectors[:, singular > self.tolerance]
 
     def split(self, term: int, containing: list[int]) -> tuple[Floats, Floats]:
         """The functions free of all other terms: the term's own, and those of the containing ones.
 
         The first are orthogonal to the second, in the overparameterised model.
         """
-        spanned, matrix = self.components.spanned, self.components.matrix
-        family = np.concatenate([spanned[j] for j in (term, *containing)])
-        free = np.bincount(family, minlength=len(matrix)) == self.components.holders
-        above = free.copy()
-        above[spanned[term]] = False
+        owner, matrix = self.components.owner, self.components.matrix
+        contains = np.zeros(max([owner[-1], *containing]) + 1, dtype=bool)
+        contains[containing] = True
+        own, above = owner == term, contains[owner]
         if self.null_space is None:
-            return matrix[free & ~above], matrix[above]
-        both, given = self._estimable(free), self._estimable(above)
+            return matrix[own], matrix[above]
+        both, given = self._estimable(own | above), self._estimable(above)
         overlap = (both * self.components.metric) @ given.T
-        own = np.linalg.qr(overlap, mode="complete")[0][:, len(given) :].T @ both
-        return (own * self.units) @ matrix, (given * self.units) @ matrix
+        tested = np.linalg.qr(overlap, mode="complete")[0][:, len(given) :].T @ both
+        return (tested * self.units) @ matrix, (given * self.units) @ matrix
 
     def _estimable(self, allowed: Bools) -> Floats:
         """An orthonormal basis of the estimable functions of the allowed coordinates."""
         assert self.null_space is not None
         vectors, singular, _ = np.linalg.svd(self.null_space[allowed])
-        unconstrained = vectors[:, np.count_nonzero(singular > ESTIMABILITY) :].T
+        unconstrained = vectors[:, np.count_nonzero(singular > self.tolerance) :].T
         basis = np.zeros((len(unconstrained), len(allowed)))
         basis[:, allowed] = unconstrained
         return basis
 
-    def _units(self, fit: Fit) -> Floats:
-        """The typical size of each coordinate's covariates, so that their units decide nothing."""
-        terms, norms = fit.design.terms, row_norms(fit.solution.upper.T)
-        size: dict[object, float] = {}
-        for term in terms:
-            size[term.slope] = norms[term.columns].max(initial=size.get(term.slope, 0.0))
-        units = np.ones(len(self.components.matrix))
-        for term, coordinates in zip(terms, self.components.spanned, strict=True):
-            units[coordinates] = size[term.slope] or 1.0
-        return units
 
-
-def _column_space(matrix: Floats) -> Floats:
-    vectors, singular, _ = np.linalg.svd(matrix, full_matrices=False)
-    return vectors[:, singular > ESTIMABILITY]
+def _units(fit: Fit) -> Floats:
+    """The typical size of each term's covariates, so that their units decide nothing."""
+    terms, norms = fit.design.terms, row_norms(fit.structure.upper.T)
+    size: dict[object, float] = {}
+    for term in terms:
+        size[term.slope] = norms[term.columns].max(initial=size.get(term.slope, 0.0))
+    return np.array([size[term.slope] or 1.0 for term in terms])
 
 
 def _uncorrelated(matrix: Floats, given: Floats, root: Floats) -> Floats:

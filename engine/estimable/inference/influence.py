@@ -54,7 +54,7 @@ def observation_table(fit: Fit, residuals: Residuals, context: Context) -> Obser
     deleted = np.copysign(np.sqrt(deviance**2 + leverage * pearson**2 / free), deviance)
     for code, lacking, reason in [
         ("full_leverage", full, "The model fits these rows exactly whatever they hold"),
-        ("perfect_fit", alone & ~full & (total > 0), "Without one of these rows no error is left"),
+        ("perfect_fit", alone & ~full & (total > 0), "Each of these rows holds all of the error"),
     ]:
         if lacking.any():
             named = listing([str(row) for row in rows[lacking].tolist()])
@@ -76,11 +76,11 @@ def collinearity_table(fit: Fit) -> Collinearity | None:
     terms = [term for term in fit.design.terms if term.predictors]
     if len(terms) < 2:
         return None
-    solution, rows = fit.solution, []
+    solution, rows = fit.structure, []
     centred = solution.upper[fit.design.has_intercept :]
     aliased = row_norms(solution.null_space) * solution.scale > ESTIMABILITY
     for term in terms:
-        columns = fit.columns_of(term)
+        columns = np.arange(term.start, term.start + term.width)
         own = columns[solution.kept[columns]]
         log_gvif = _log_determinant(solution.inverse[own].T) + _log_determinant(centred[:, own])
         involved = aliased[own].any() or not len(own)

@@ -31,14 +31,19 @@ def cells_of(test: Test) -> tuple[str, float, int, float, float]:
 
 def test_equal(fit: Fit, functions: LinearFunctions) -> Test:
     """That the functions are all equal, as far as the design can compare them."""
-    matrix, scale = functions.matrix[~np.isnan(functions.matrix[:, 0])], fit.solution.scale
+    return fit.test(estimable_contrasts(fit, functions))
+
+
+def estimable_contrasts(fit: Fit, functions: LinearFunctions) -> Floats:
+    """Independent rows that span them. They may be known where no single function is."""
+    matrix, scale = functions.matrix[~np.isnan(functions.matrix).any(axis=1)], fit.solution.scale
     matrix = matrix[1:] - matrix[:1]
     matrix = matrix[independent_rows(matrix / scale)]
     if fit.solution.null_space.size and len(matrix):
         basis = np.linalg.qr((matrix / scale).T)[0].T * scale
         vectors, singular, _ = np.linalg.svd(basis @ fit.solution.null_space)
         matrix = vectors[:, np.count_nonzero(singular > ESTIMABILITY) :].T @ basis
-    return fit.test(matrix)
+    return matrix
 
 
 def test_jointly(fit: Fit, functions: LinearFunctions, value: Floats, name: str) -> Test | None:
@@ -48,6 +53,13 @@ def test_jointly(fit: Fit, functions: LinearFunctions, value: Floats, name: str)
     target = value - functions.constant
     rows = consistent_rows(functions.matrix / fit.solution.scale, target, name)
     return fit.test(functions.matrix[rows], target[rows]) if len(rows) else Test(nan, 0, nan)
+
+
+def sums_of_squares(fit: Fit, functions: LinearFunctions, distance: Floats) -> Floats:
+    """F·σ² of each function at this distance from its null value. It needs no estimate of σ²."""
+    if not fit.has_sums_of_squares:
+        return np.full(len(functions), nan)
+    return distance**2 / functions.inner(fit.covariance.root)
 
 
 def consistent_rows(matrix: Floats, value: Floats, name: str) -> Ints:

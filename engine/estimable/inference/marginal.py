@@ -11,6 +11,7 @@ from estimable.core import limits
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing, quote, suggestion
+from estimable.core.factor import Factor
 from estimable.core.request import Names
 from estimable.design.design import Term
 from estimable.design.functions import LinearFunctions
@@ -51,25 +52,53 @@ class Family(NamedTuple):
 
 
 def families(fit: Fit, request: MarginalRequest, context: Context) -> list[Family]:
-    by = with_parents(find_factors(fit, request.by, "by"))
-    asked = find_factors(fit, request.of, "of")
-    if outer := [factor.name for factor in asked if factor in by]:
-        detail = f"A factor of `by` is nested in {listing(outer)}. Swap `of` and `by`."
-        raise Refusal("invalid_request", detail, "/by")
-    of = [factor for factor in with_parents(asked) if factor not in by]
+    of, by = _shown_factors(fit, request)
     slots, means = marginal_means(fit.model, [*by, *of], request.at, request.weighting)
     _note_interactions(fit, of, by, context)
-    keys = cell_index(by, [slots[factor] for factor in by])
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    # A nested factor's slots need not run in the order of its levels.
+    codes = np.array([levels_of(factor, slots).codes for factor in slots])
+    order = np.lexsort(codes[::-1])
+    slots, matrix = {factor: slot[order] for factor, slot in slots.items()}, means.matrix[order]
+    starts = np.flatnonzero(np.r_[True, np.diff(codes[: len(by), order]).any(axis=0)])
     outer_levels = {factor.name: levels_of(factor, slots).take(starts) for factor in by}
     names: Sequence[str | None] = [*context.label_cells(outer_levels)] or [None]
     found = []
     for label, start, stop in zip(names, starts, [*starts[1:], len(means)], strict=True):
         own = {factor: slot[start:stop] for factor, slot in slots.items()}
         labels = context.label_cells({factor.name: levels_of(factor, own) for factor in of})
-        functions = LinearFunctions(means.matrix[start:stop], means.constant, labels)
-        found.append(Family(label, functions, own))
+        functions = LinearFunctions(matrix[start:stop], means.constant, labels)
+        for outcome, of_outcome in fit.outcomes(functions):
+            name = label if outcome is None else _with_outcome(fit, own, by, outcome, context)
+            found.append(Family(name, of_outcome, own))
     return found
+
+
+def _with_outcome(
+    fit: Fit, slots: Slots, by: Sequence[Categorical], outcome: str, context: Context
+) -> str:
+    """Each outcome of a multinomial response is a family, as if the response were in `by`."""
+    cell = {factor.name: levels_of(factor, slots).take(slice(1)) for factor in by}
+    cell[fit.model.response.label] = Factor(np.zeros(1, dtype=np.intp), (outcome,))
+    return context.label_cells(cell)[0]
+
+
+def _shown_factors(
+    fit: Fit, request: MarginalRequest
+) -> tuple[list[Categorical], list[Categorical]]:
+    """Those of `of` and `by`. A nested level means nothing without its parent, so that joins."""
+    of, by = find_factors(fit, request.of, "of"), find_factors(fit, request.by, "by")
+    for factor in by:
+        outer = [parent.name for parent in factor.parents if parent in of]
+        if outer and factor.nesting and factor.nesting.renumbered:
+            detail = f"A factor of `by` is nested in {listing(outer)}. Swap `of` and `by`."
+            raise Refusal("invalid_request", detail, "/by")
+
+    def with_parents(factors: list[Categorical], placed: list[Categorical]) -> list[Categorical]:
+        lines = ([*(p for p in f.parents if p not in placed), f] for f in factors)
+        return list(dict.fromkeys(factor for line in lines for factor in line))
+
+    by = with_parents(by, [*of, *by])
+    return with_parents(of, [*of, *by]), by
 
 
 def find_factors(fit: Fit, names: Sequence[str], field: str) -> list[Categorical]:
@@ -85,11 +114,6 @@ def find_factors(fit: Fit, names: Sequence[str], field: str) -> list[Categorical
     return [known[name] for name in names]
 
 
-def with_parents(factors: Sequence[Categorical]) -> list[Categorical]:
-    """A nested level means nothing without its parent."""
-    return list(dict.fromkeys(f for factor in factors for f in (*factor.parents, factor)))
-
-
 def marginal_means(
     model: Model, shown: Sequence[Categorical], at: Mapping[str, float], weighting: Weighting
 ) -> tuple[Slots, LinearFunctions]:
@@ -99,7 +123,7 @@ def marginal_means(
     limits.GRID.check(size * design.width)
     slots, row = all_cells(shown), model.typical_row(at, design.numeric_columns)
     covariates: dict[Any, Any] = {covariate: covariate.read(row) for covariate in design.covariates}
-    matrix = np.empty((len(slots[shown[0]]), design.width))
+    matrix = np.empty((len(slots[shown[0]]) if shown else 1, design.width))
     for term in design.terms:
         if all(factor in slots for factor in term.factors):
             matrix[:, term.columns] = np.transpose(term.encode(covariates | dict(slots)))
@@ -113,31 +137,43 @@ def marginal_means(
 
 def _weights(model: Model, term: Term, slots: Slots, cells: Slots, weighting: Weighting) -> Floats:
     """(means, the term's cells): how much each cell counts in each mean."""
-    n_means, n_cells = len(next(iter(slots.values()))), len(next(iter(cells.values())))
     hidden = [factor for factor in term.factors if factor not in slots]
-    if weighting == "cells":
-        mean, cell = _place_of_observed(model, slots), _place_of_observed(model, cells)
-        counts = np.bincount(mean * n_cells + cell, model.groups.weight, n_means * n_cells)
-        return counts.reshape(n_means, n_cells).astype(np.float64)
-    share = np.ones(n_cells)
-    if weighting == "proportional":
-        counted = with_parents(hidden)
-        observed = cell_index(counted, [factor.read(model.cell_frame) for factor in counted])
-        totals = np.bincount(observed, model.groups.weight, prod(f.size for f in counted))
-        share *= totals[_index(counted, cells)]
-    else:
+    if weighting == "equal":
+        share = np.ones(len(cells[hidden[0]]))
         for factor in hidden:
             if factor.nesting:
-                share /= (factor.nesting.members >= 0).sum(axis=1)[_index(factor.parents, cells)]
+                children = (factor.nesting.members >= 0).sum(axis=1)
+                share = share / children[_index(factor.parents, cells)]
+    else:
+        observed = {f: f.read(model.cell_frame) for f in model.design.factors.values()}
+        given, counts = list(slots), model.groups.weight
+        if weighting == "proportional":
+            given, counts = _within_parents(observed, slots, counts)
+        table = np.zeros([prod(factor.size for factor in side) for side in (given, hidden)])
+        np.add.at(table, (_index(given, observed), _index(hidden, observed)), counts)
+        share = table[_index(given, slots)[:, None], _index(hidden, cells)]
     common = [factor for factor in term.factors if factor in slots]
     weights: Floats = (_index(common, slots)[:, None] == _index(common, cells)) * share
     return weights
 
 
-def _place_of_observed(model: Model, slots: Slots) -> Ints:
-    factors = list(slots)
-    observed = cell_index(factors, [factor.read(model.cell_frame) for factor in factors])
-    return np.searchsorted(_index(factors, slots), observed)
+def _within_parents(
+    observed: Slots, shown: Slots, counts: Floats
+) -> tuple[list[Categorical], Floats]:
+    """The shown factors on which proportions depend, and each observed cell's count for them.
+
+    As in emmeans, a nested factor makes all proportions those within its parents' cells, and
+    parents that are averaged over then count by their overall frequencies.
+    """
+
+    def totals(factors: list[Categorical]) -> Floats:
+        cell = np.broadcast_to(_index(factors, observed), len(counts))
+        return np.bincount(cell, counts).astype(np.float64)[cell]
+
+    nested = [factor for factor in observed if factor.parents and factor not in shown]
+    outer = list(dict.fromkeys(p for factor in nested for p in factor.parents if p not in nested))
+    averaged = [parent for parent in outer if parent not in shown]
+    return [p for p in outer if p in shown], counts * (totals(averaged) / totals(outer))
 
 
 def _index(factors: Sequence[Categorical], slots: Slots) -> Ints:

@@ -9,7 +9,6 @@ import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
-from estimable.core.errors import Refusal
 from estimable.core.request import Alternative
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import cell_index
@@ -83,15 +82,6 @@ def against_control(
         root = differences.times(fit.covariance.root)[tested]
         root /= row_norms(root)[:, None]
         correlation = root @ root.T
-        if (
-            len(root) > dunnett.MAX_CORRELATED_COMPARISONS
-            and dunnett.product_loadings(correlation) is None
-        ):
-            raise Refusal(
-                "too_large",
-                f"Dunnett's test takes at most {dunnett.MAX_CORRELATED_COMPARISONS} comparisons "
-                "of correlated means. Use `contrasts` with `adjust` holm, nearly as sharp.",
-            )
         sided = {"two_sided": np.abs(statistic), "greater": statistic, "less": -statistic}
         df, both = np.broadcast_to(estimates.df, len(first))[tested], alternative == "two_sided"
         p_value[tested] = dunnett.dunnett_tail(sided[alternative][tested], correlation, df, both)
@@ -117,7 +107,7 @@ def _from_residuals(
 
     shift, variance = of_pairs(groups.mean), of_pairs(groups.variance / groups.count)
     values, total = estimates.estimate + shift[0] - shift[1], variance.sum(axis=0)
-    df = total**2 / (variance**2 / of_pairs(groups.count - 1)).sum(axis=0)
+    df = 1 / ((variance / total) ** 2 / of_pairs(groups.count - 1)).sum(axis=0)
     return Estimates(values, np.where(np.isnan(values), np.nan, np.sqrt(total)), df)
 
 

@@ -1,17 +1,23 @@
 """One measured column in groups, from rows or from summary data."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
-from estimable.core.dataset import Dataset
+from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
 from estimable.core.errors import Refusal, quote
 from estimable.core.factor import Cells
 from estimable.core.frame import complete_rows, drop_unused_levels
+from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.core.request import Alternative, ResponseRequest
 from estimable.design.options import FactorRequest
-from estimable.models.model import SUMMARY_COLUMNS, summarize_cells
+from estimable.models.model import summarize_cells
 from estimable.numerics.groups import Groups
+
+Measurement = Annotated[float, Field(ge=-LARGEST_MAGNITUDE, le=LARGEST_MAGNITUDE)]
+"""A number on the data's scale, within the range that the data must keep to."""
 
 
 class SampleRequest(ResponseRequest, FactorRequest):

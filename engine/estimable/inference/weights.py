@@ -12,7 +12,10 @@ from estimable.core.errors import Refusal, listing, quote
 from estimable.core.request import Alternative, Fields, OneOrMore, distinct
 from estimable.design.predictors import index_of
 
-_Weight = Annotated[float, Field(ge=-1e30, le=1e30)]
+_LARGEST_WEIGHT = 1e30
+
+_Weight = Annotated[float, Field(ge=-_LARGEST_WEIGHT, le=_LARGEST_WEIGHT)]
+_Value = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LARGEST_MAGNITUDE)]
 _Row = dict[str, _Weight] | list[_Weight]
 
 
@@ -20,7 +23,7 @@ class Contrast(Fields):
     name: str
     weights: _Row | list[_Row]
     """By name (absent: 0), or a list in order. A list of such rows is tested jointly."""
-    value: float | list[float] = 0.0
+    value: _Value | list[_Value] = 0.0
     """The value under the null hypothesis; for a joint test, one for all rows or one each."""
     alternative: Alternative = "two_sided"
 
@@ -56,8 +59,13 @@ class Contrast(Fields):
     @model_validator(mode="after")
     def _testable(self) -> Self:
         rows = self.rows()
-        if not any(any(row.values() if isinstance(row, dict) else row) for row in rows):
+        sizes = [
+            max(map(abs, row.values() if isinstance(row, dict) else row), default=0) for row in rows
+        ]
+        if not any(sizes):
             raise ValueError("give at least one weight that is not 0")
+        if min(filter(None, sizes)) < 1 / _LARGEST_WEIGHT:
+            raise ValueError(f"scale the weights so that one is at least {1 / _LARGEST_WEIGHT:g}")
         if self.is_joint and self.alternative != "two_sided":
             raise ValueError("a joint test has no direction, so leave out `alternative`")
         if isinstance(self.value, list) and len(self.value) != len(rows):

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from estimable.core.context import Context
-from estimable.core.dataset import Dataset
+from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
 from estimable.core.errors import Refusal, listing, quote, unknown_column
 from estimable.core.factor import Factor, level_name
 from estimable.core.frame import Frame, complete_rows, drop_unused_levels
-from estimable.design.design import Design
 from estimable.design.expressions import columns_in
-from estimable.design.factorial import ancestry
-from estimable.design.formula import Formula, Term, Variable
-from estimable.design.predictors import Categorical, Covariate, Predictor, index_of
-from estimable.models.model import SUMMARY_COLUMNS, Model, require_rows
+from estimable.design.formula import Formula, Variable
+from estimable.design.predictors import Covariate, index_of
+from estimable.models.assembly import Assembly
+from estimable.models.model import Model, require_rows
 from estimable.models.request import Clustered, ModelOptions
+from estimable.models.response import is_categorical
 
 _MOST_GROUP_CODES = 10
 
@@ -34,27 +34,28 @@ def bind(
                 _refuse_group_codes(variable, frame)
     computed = {n: Covariate.learn(v, frame) for v, n in factors.items() if v.column is None}
     frame = _with_computed_factors(frame, computed)
-    binder = _Binder(options, factors, frame, drop_unused_levels(frame, context))
+    binder = Assembly(options, factors, frame, drop_unused_levels(frame, context))
     return [binder.model(formula, computed) for formula in formulas]
 
 
 def new_rows(model: Model, data: Dataset, context: Context) -> Frame:
-    """Other data, coded as the model's own. A level that it has not seen is refused."""
-    design, weights = model.design, model.options.weights
-    computed = {name: c for name, c in model.computed.items() if name in design.factors}
-    numbers = [*design.numeric_columns, *(name for c in computed.values() for name in c.columns)]
+    """Other data, coded as the model's own. Only a random factor may have new levels."""
+    given = [term for term in model.random if all(n in data.columns for n in term.cells.factors)]
+    designs, weights = [model.design, *(term.effects for term in given)], model.options.weights
+    known = {name: f.levels for design in designs for name, f in design.factors.items()}
+    computed = {name: c for name, c in model.computed.items() if name in known}
+    numbers = [name for design in designs for name in design.numeric_columns]
+    numbers += [name for c in computed.values() for name in c.columns]
     if weights is not None and weights in data.columns:
         numbers.append(weights)
-    levels = {name: f.levels for name, f in design.factors.items() if name not in computed}
-    frame = _with_computed_factors(
-        complete_rows(data, dict.fromkeys(numbers), levels, context), computed
-    )
-    factors = dict(frame.factors)
+    levels = {name: known[name] for name in known if name not in computed}
+    frame = complete_rows(data, dict.fromkeys(numbers), levels, context)
+    factors = dict(_with_computed_factors(frame, computed).factors)
     for name in computed:
-        known = design.factors[name].levels
-        factors[name] = factors[name].recode(
-            [index_of(v, name, known) for v in factors[name].levels], known
-        )
+        codes = [index_of(level, name, known[name]) for level in factors[name].levels]
+        factors[name] = factors[name].recode(codes, known[name])
+    for name in {name for term in given for name in term.cells.factors} - factors.keys():
+        factors[name] = data.factor(name).take(np.asarray(frame.rows))
     return replace(frame, factors=factors)
 
 
@@ -109,24 +110,31 @@ def _rows(
     if data.is_summary:
         require_rows(bool(numeric or options.weights), "A model with covariates or weights")
         require_rows(any(v.column is None for v in responses), "A transformed response")
+        require_rows(options.is_generalized, "A generalized model")
+        require_rows(any(formula.random for formula in formulas), "A random term")
         return complete_rows(data, SUMMARY_COLUMNS, levels, context)
+    if is_categorical(responses[0], options, data):
+        name, responses = str(responses[0].column), []
+        levels[name] = options.declared_levels(name)
+    sizes = [name for name in (options.weights, options.trials) if name is not None]
     numbers = [name for v in (*responses, *numeric) for name in columns_in(v.expression)]
-    if options.weights is None:
-        return complete_rows(data, dict.fromkeys(numbers), levels, context)
-    frame = complete_rows(data, dict.fromkeys([*numbers, options.weights]), levels, context)
-    return _with_positive_weights(frame, options.weights, context)
+    frame = complete_rows(data, dict.fromkeys(numbers + sizes), levels, context)
+    for name in sizes:
+        frame = _where_positive(frame, name, context)
+    return frame
 
 
-def _with_positive_weights(frame: Frame, name: str, context: Context) -> Frame:
-    weights = frame.numbers(name)
-    if weights.min() > 0:
+def _where_positive(frame: Frame, name: str, context: Context) -> Frame:
+    """For weights and trials."""
+    sizes = frame.numbers(name)
+    if sizes.min() > 0:
         return frame
-    if weights.min() < 0:
-        cell = frame.cite(name, int(np.argmax(weights < 0)))
-        raise Refusal("invalid_data", f"The weight {cell} is negative. Weights must be 0 or more.")
-    if not weights.any():
-        raise Refusal("insufficient_data", f"Every weight in {quote(name)} is 0. No row is left.")
-    kept = frame.keep(weights > 0)
+    if sizes.min() < 0:
+        cell = frame.cite(name, int(np.argmax(sizes < 0)))
+        raise Refusal("invalid_data", f"{cell} is negative. Weights and trials must be 0 or more.")
+    if not sizes.any():
+        raise Refusal("insufficient_data", f"{quote(name)} is 0 in every row, so none is left.")
+    kept = frame.keep(sizes > 0)
     dropped = frame.n_rows - kept.n_rows
     context.note("rows_dropped", f"{dropped:,} rows with 0 in {quote(name)} are left out.")
     return kept
@@ -145,79 +153,3 @@ def _refuse_group_codes(variable: Variable, frame: Frame) -> None:
             f"{listing([level_name(value) for value in values.tolist()])}, which may be group "
             "codes. Name it in `factors` to compare groups, or in `covariates` to fit a slope.",
         )
-
-
-class _Binder:
-    def __init__(
-        self,
-        options: ModelOptions,
-        factors: Mapping[Variable, str],
-        all_levels: Frame,
-        frame: Frame,
-    ) -> None:
-        self.options, self.factors, self.all_levels, self.frame = (
-            options,
-            factors,
-            all_levels,
-            frame,
-        )
-
-    def model(self, formula: Formula, computed: Mapping[str, Covariate]) -> Model:
-        assert formula.response is not None
-        if formula.random:
-            raise Refusal("unsupported", "Random terms are not available. Make the factor fixed.")
-        if not formula.terms:
-            raise Refusal("invalid_formula", "The model has no terms. Add one, or 1.")
-        frame, weights = self.frame, self.options.weights
-        response = Covariate.learn(formula.response, frame)
-        return Model(
-            self.options,
-            frame,
-            self.design(formula.terms, formula.variables, formula.offsets),
-            response,
-            frame.numbers("mean") if frame.is_summary else response.values(frame),
-            None if weights is None else frame.numbers(weights),
-            computed,
-        )
-
-    def design(
-        self, terms: Sequence[Term], variables: Sequence[Variable], offsets: Sequence[Variable] = ()
-    ) -> Design:
-        names = [self.factors[v] for v in variables if v in self.factors]
-        if repeated := [name for name in set(names) if names.count(name) > 1]:
-            detail = f"The factor {listing(repeated)} is written in two ways. Keep one."
-            raise Refusal("invalid_formula", detail)
-        learned: dict[Variable, Predictor] = {v: self._learn(v) for v in variables}
-        declared = ancestry(self.options.factors)
-        for child, parents in _nesting(terms, [v for v in variables if v in self.factors]):
-            factor, *outer = (
-                p for v in (child, *parents) if isinstance(p := learned[v], Categorical)
-            )
-            learned[child] = factor.nested(outer, self.frame, bool(declared.get(factor.name)))
-        return Design.of(
-            (tuple(map(learned.__getitem__, term)) for term in terms),
-            list(learned.values()),
-            [Covariate.learn(offset, self.frame) for offset in offsets],
-        )
-
-    def _learn(self, variable: Variable) -> Predictor:
-        if (name := self.factors.get(variable)) is None:
-            return Covariate.learn(variable, self.frame)
-        options, levels = self.options.options_for(name), self.all_levels.factors[name].levels
-        return Categorical.learn(name, variable.label, self.frame, options, levels)
-
-
-def _nesting(
-    terms: Sequence[Term], factors: Sequence[Variable]
-) -> list[tuple[Variable, list[Variable]]]:
-    """Children with their parents, outermost first. A child never appears without its parents."""
-    company: dict[Variable, set[Variable]] = {}
-    for term in terms:
-        for variable in term:
-            company.setdefault(variable, set(term)).intersection_update(term)
-    families = [
-        (child, [p for p in factors if p in company[child] and child not in company[p]])
-        for child in factors
-        if len(company[child]) > 1
-    ]
-    return sorted((family for family in families if family[1]), key=lambda f: len(f[1]))

@@ -1,13 +1,13 @@
 """Tests of a linear model's form that need its design."""
 
 from dataclasses import replace
-from math import inf, nan
+from math import inf, nan, sqrt
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
-from estimable.core.factor import Factor, cross
+from estimable.core.factor import Factor, cross, places_among
 from estimable.models.fit import Test
 from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
@@ -17,9 +17,14 @@ from estimable.numerics.least_squares import solve
 _ALL_ALIKE = 1e-9
 
 
+def _magnitude(values: Floats) -> float:
+    return float(max(values.max(), -values.min()))
+
+
 def breusch_pagan(model: Model, residuals: Floats) -> Test | None:
     """Koenker's form: n·R² of the squared residuals on the predictors."""
-    squares = (residuals / (np.abs(residuals).max() or 1)) ** 2
+    largest = _magnitude(residuals) or 1
+    squares = (residuals / largest) ** 2
     design = replace(model.design, offsets=())
     triangle = triangle_for(replace(model, design=design, y=squares, weights=None))
     solution = solve(triangle, range(len(triangle) - 1))
@@ -27,7 +32,8 @@ def breusch_pagan(model: Model, residuals: Floats) -> Test | None:
         return None
     explained = float(solution.effects[1:] @ solution.effects[1:])
     total = explained + solution.residual_sum_sq
-    varies = total > _ALL_ALIKE**2 * model.n
+    operands = _magnitude(model.y if model.weights is None else model.y * np.sqrt(model.weights))
+    varies = sqrt(total / model.n) > _ALL_ALIKE + 2 * EPSILON * operands / largest
     return Test(model.n * explained / total / df if varies else nan, df, inf)
 
 
@@ -35,16 +41,19 @@ def lack_of_fit(model: Model, residuals: Floats, rank: int, context: Context) ->
     """The means of rows with equal predictors against the pure error among them."""
     frame, cells = model.frame, model.cells
     for name in dict.fromkeys(name for c in model.design.covariates for name in c.columns):
-        values, codes = np.unique(frame.numbers(name), return_inverse=True)
-        if len(values) == model.n:
+        values = frame.numbers(name)
+        if len(distinct := np.unique(values)) == model.n:
             return None
-        so_far = Factor(cells.codes, ("",) * cells.count)
-        cells = cross({"so far": so_far, "next": Factor(codes, ("",) * len(values))}, model.n)
+        parts = {"next": Factor(places_among(distinct, values), ("",) * len(distinct))}
+        if cells.count > 1:
+            parts["so far"] = Factor(cells.codes, ("",) * cells.count)
+        cells = cross(parts, model.n)
         if cells.count == model.n:
             return None
     if not rank < cells.count < model.n:
         return None
-    pure = summarize(model.target, cells.codes, cells.count, model.weights).sum_sq.sum()
+    size = _magnitude(model.y) if model.design.offsets else 0.0
+    pure = summarize(model.target, cells.codes, cells.count, model.weights, size).sum_sq.sum()
     means = summarize(residuals, cells.codes, cells.count, model.weights)
     df, df_error = cells.count - rank, model.n - cells.count
     if not pure:

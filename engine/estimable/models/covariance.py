@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal, quote
 from estimable.core.frame import Frame
@@ -100,6 +101,7 @@ def _cluster_meat(model: Model, solution: Solution, units: Units, name: str) -> 
             "be reliable.",
         )
     pulls = units.residuals if units.weights is None else units.residuals * np.sqrt(units.weights)
+    limits.CLUSTER_SUMS.check(width * count)
     sums = np.zeros((width, count))
     for rows in row_blocks(model.frame.n_rows, width):
         codes = clusters.codes[rows].astype(np.intp)

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import inf, log, nan
+from math import inf, isnan, log, nan, sqrt
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
+from estimable.core.frame import Frame
 from estimable.design.design import Design, Term
 from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance
@@ -23,7 +24,7 @@ from estimable.models.summaries import (
     SumsOfSquares,
 )
 from estimable.numerics.distributions import f_tail
-from estimable.numerics.least_squares import ESTIMABILITY, Solution
+from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import back_solve, triangle_of
 
 # A robust standard error this far below the classical one is rounding noise.
@@ -87,8 +88,17 @@ class Fit(ABC):
         return self.model.design
 
     @property
+    def structure(self) -> Solution:
+        """The geometry of the design's own columns, from which hypotheses about terms follow."""
+        return self.solution
+
+    @property
+    def rank(self) -> int:
+        return self.solution.rank
+
+    @property
     def df_residual(self) -> int:
-        return self.model.n - self.solution.rank
+        return self.model.n - self.rank
 
     @property
     def assumes_normality(self) -> bool:
@@ -122,7 +132,7 @@ class Fit(ABC):
     @property
     def parameters(self) -> int:
         """As AIC counts them."""
-        return self.solution.rank + 1
+        return self.rank + 1
 
     @abstractmethod
     def restrict(self, terms: Sequence[Term]) -> "Fit":
@@ -145,8 +155,49 @@ class Fit(ABC):
     def criteria(self) -> "Criteria":
         return information_criteria(self.log_likelihood, self.parameters, self.model.n)
 
-    def remark(self, context: Context) -> None:  # noqa: B027
+    def remark(self, context: Context) -> None:
         """Note what a reader must know of this fit, whatever was asked of it."""
+        if not isnan(self.covariance.dispersion):
+            return
+        if self.df_residual:
+            context.note(
+                "perfect_fit",
+                "The model fits the data exactly, so there is no error to test against: standard "
+                "errors, tests and likelihoods are null.",
+            )
+        else:
+            context.note(
+                "no_residual_df",
+                "The model has as many parameters as rows, so nothing is left to estimate the "
+                "error, and tests are null. Leave out the highest interaction, or add replicates.",
+            )
+
+    def coefficient_names(self) -> list[tuple[str | None, str | None]]:
+        """Each one's outcome, where there are several, and its label."""
+        return [(None, label) for label in self.design.column_labels()]
+
+    def known_coefficients(self) -> Bools:
+        return self.solution.kept
+
+    def lift(self, matrix: Floats) -> Floats:
+        """A hypothesis on the design's columns, as one on all the coefficients."""
+        return matrix
+
+    def outcomes(self, functions: LinearFunctions) -> list[tuple[str | None, LinearFunctions]]:
+        """Rows of the design, as the functions of the coefficients that they stand for."""
+        return [(None, functions)]
+
+    def profile_intervals(self, columns: Sequence[int], confidence: float) -> Floats | None:
+        """None where they are the Wald intervals."""
+        return None
+
+    def improvement(self, smaller: "Fit", larger: "Fit") -> float:
+        """What this kind of model tests when it compares two nested fits."""
+        return smaller.deviance - larger.deviance
+
+    def random_part(self, frame: Frame) -> Floats | None:
+        """What the predicted random effects add to these rows."""
+        return None
 
     def sums_of_squares(self) -> SumsOfSquares | None:
         return None
@@ -163,16 +214,12 @@ class Fit(ABC):
     def predicted_effects(self, context: Context) -> PredictedEffects | None:
         return None
 
-    def columns_of(self, term: Term) -> Ints:
-        """Where a term's coefficients stand."""
-        return np.arange(term.start, term.start + term.width)
-
     def estimable(self, functions: LinearFunctions) -> Bools:
         null_space = self.solution.null_space
         if not null_space.size:
             return ~np.isnan(functions.times(self.solution.scale))
         length = functions.inner(np.diag(1 / self.solution.scale))
-        return functions.inner(null_space) <= ESTIMABILITY**2 * length
+        return functions.inner(null_space) <= self.solution.tolerance**2 * length
 
     def std_errors(self, functions: LinearFunctions) -> Floats:
         """NaN where the data cannot tell, and exactly 0 where all that they show is rounding."""
@@ -183,7 +230,7 @@ class Fit(ABC):
             variance[variance <= noise] = 0
             if covariance.blind is not None:
                 variance[functions.inner(covariance.blind) > noise] = nan
-        return np.sqrt(variance * covariance.dispersion)
+        return np.sqrt(variance) * sqrt(covariance.dispersion)
 
     def df(self, functions: LinearFunctions) -> Floats | float:
         """The degrees of freedom of each function's t test."""
@@ -220,17 +267,17 @@ class Fit(ABC):
             smaller = self.restrict(others) if term in kept else current
             wald = self.covariance.robust
             larger = current if term in kept and not wald else self.restrict([*others, term])
-            df = larger.solution.rank - smaller.solution.rank
+            df = larger.rank - smaller.rank
             if wald:
-                test = larger.test(larger.sequence()[smaller.solution.rank :])
+                test = larger.test(larger.sequence()[smaller.rank :])
             else:
-                test = larger.test_change(smaller.deviance - larger.deviance, df)
+                test = larger.test_change(self.improvement(smaller, larger), df)
             moved = smaller if term in kept else larger
             yield Move(test, moved.log_likelihood, moved.parameters)
 
     def sequence(self) -> Floats:
         """The triangle whose rows are the Type I hypotheses."""
-        return self.solution.upper
+        return self.structure.upper
 
     def conditioning_root(self) -> Floats:
         """A root of the covariance under which Type II sets the containing terms aside."""

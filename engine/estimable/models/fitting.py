@@ -5,7 +5,10 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.models.binding import bind
 from estimable.models.fit import Fit
+from estimable.models.generalized.multinomial import fit_multinomial
+from estimable.models.generalized.univariate import fit_generalized
 from estimable.models.linear import fit_linear
+from estimable.models.mixed.fit import fit_mixed
 from estimable.models.model import Model
 from estimable.models.request import Clustered, ModelRequest
 
@@ -18,24 +21,42 @@ def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
 
 
 def fit_model(model: Model) -> Fit:
-    fit = fit_linear(model)
-    if not fit.solution.rank:
+    options = model.options
+    fit: Fit
+    if model.random:
+        _refuse(options.is_generalized, "A random term", "a `family` other than gaussian")
+        _refuse(options.vcov != "classical", "A random term", "a robust `vcov`")
+        fit = fit_mixed(model)
+    elif options.family == "multinomial":
+        _refuse(options.vcov != "classical", "The multinomial family", "a robust `vcov`")
+        _refuse(bool(model.design.offsets), "The multinomial family", "an offset")
+        fit = fit_multinomial(model)
+    else:
+        fit = fit_generalized(model) if options.is_generalized else fit_linear(model)
+    if not fit.rank:
         raise Refusal("insufficient_data", "Every column of the model is zero. Add an intercept.")
     return fit
+
+
+def _refuse(combined: bool, one: str, other: str) -> None:
+    if combined:
+        raise Refusal("unsupported", f"{one} cannot be combined with {other}. Leave out one.")
 
 
 def remarked(fit: Fit, context: Context) -> Fit:
     """The fit, once all that its reader must know is noted."""
     fit.remark(context)
+    if len(outcomes := fit.model.outcomes) == 1:
+        context.note("event", f"The model is of the probability of {quote(outcomes[0])}.")
     _note_aliased(fit, context)
-    _note_few_clusters(fit.model, context)
+    _note_few_clusters(fit, context)
     return fit
 
 
 def _note_aliased(fit: Fit, context: Context) -> None:
-    if fit.solution.kept.all():
+    if fit.structure.kept.all():
         return
-    columns = zip(fit.design.column_labels(), fit.solution.kept, strict=True)
+    columns = zip(fit.design.column_labels(), fit.structure.kept, strict=True)
     if aliased := [label for label, kept in columns if label and not kept]:
         context.note(
             "aliased",
@@ -44,9 +65,16 @@ def _note_aliased(fit: Fit, context: Context) -> None:
         )
 
 
-def _note_few_clusters(model: Model, context: Context) -> None:
+def _note_few_clusters(fit: Fit, context: Context) -> None:
+    model = fit.model
     if isinstance(vcov := model.options.vcov, Clustered):
         count = len(model.frame.factors[vcov.cluster].levels)
+        if count <= fit.rank - fit.design.has_intercept:
+            context.note(
+                "singular_covariance",
+                f"{count} clusters cannot test more than {count - 1} coefficients at once, so the "
+                "overall test is null.",
+            )
         if count < _FEW_CLUSTERS:
             context.note(
                 "few_clusters",

@@ -36,20 +36,6 @@ class LinearFit(Fit):
     def log_likelihood(self) -> float:
         return self._log_likelihood(self.deviance)
 
-    def remark(self, context: Context) -> None:
-        if not self.df_residual:
-            context.note(
-                "no_residual_df",
-                "The model has as many parameters as rows, so nothing is left to estimate the "
-                "error, and tests are null. Leave out the highest interaction, or add replicates.",
-            )
-        elif not self.solution.residual_sum_sq:
-            context.note(
-                "perfect_fit",
-                "The model fits the data exactly, so there is no error to test against: standard "
-                "errors, tests and likelihoods are null.",
-            )
-
     def sums_of_squares(self) -> SumsOfSquares:
         solution, first = self.solution, int(self.design.has_intercept)
         explained, response = solution.effects[first:], self.triangle[:, -1]
@@ -94,17 +80,31 @@ class LinearFit(Fit):
 
     @cached_property
     def residuals(self) -> Floats:
-        model, coefficients = self.model, self.solution.coefficients
+        model = self.model
         if not self.solution.residual_sum_sq:
             return np.zeros(model.frame.n_rows)
         if not self.design.covariates:
             residuals = model.target - model.groups.rough_mean[model.cells.codes]
             return residuals + (self._lack_of_fit - model.groups.correction)[model.cells.codes]
 
-        def of_block(rows: slice) -> Floats:
-            return model.target[rows] - coefficients @ self.design.encode(model.frame.block(rows))
+        # The intercept may be huge, so it goes first, and its own rounding is taken out last.
+        origin, slopes = self._split_intercept()
 
-        return np.concatenate(map_blocks(of_block, row_blocks(model.n, self.design.width)))
+        def of_block(rows: slice) -> Floats:
+            return (model.target[rows] - origin) - self.design.combine(
+                model.frame.block(rows), slopes
+            )
+
+        residuals = np.concatenate(map_blocks(of_block, row_blocks(model.n, self.design.width)))
+        if self.design.has_intercept:
+            residuals -= np.average(residuals, weights=model.weights)
+        return residuals
+
+    def _split_intercept(self) -> tuple[float, Floats]:
+        slopes = self.solution.coefficients.copy()
+        origin = float(slopes[0]) * self.design.has_intercept
+        slopes[0] -= origin
+        return origin, slopes
 
     def row_residuals(self) -> Residuals:
         scaled = self.units(rows=True).residuals
@@ -171,14 +171,13 @@ class LinearFit(Fit):
         model, design = self.model, self.design
         if model.cells.count == self.solution.rank:
             return np.zeros(model.cells.count)
-        coefficients = self.solution.coefficients.copy()
-        origin = coefficients[0] * design.has_intercept
-        coefficients[0] -= origin
+        origin, slopes = self._split_intercept()
         fitted = map_blocks(
-            lambda rows: coefficients @ design.encode(model.cell_frame.block(rows)),
+            lambda rows: design.combine(model.cell_frame.block(rows), slopes),
             row_blocks(model.cells.count, design.width),
         )
-        return model.groups.mean_from(origin) - np.concatenate(fitted)
+        left = model.groups.mean_from(origin) - np.concatenate(fitted)
+        return left - design.has_intercept * float(np.average(left, weights=model.groups.weight))
 
     def _log_likelihood(self, sum_sq: float) -> float:
         if not sum_sq > 0:

@@ -1,6 +1,7 @@
 """Link functions, as values."""
 
 from collections.abc import Callable
+from math import nan
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,21 +25,31 @@ class Link(NamedTuple):
     """Whether a difference in η, exponentiated, is a ratio of odds or rates."""
     one_sided: bool = False
     """Whether μ is monotone only on one side of η = 0."""
+    limits: tuple[float, float] = (nan, nan)
+    """The finite means that η = -∞ and η = ∞ approach."""
 
 
 LINKS: dict[LinkName, Link] = {
     "identity": Link(lambda mu: mu, lambda eta: eta, lambda eta, mu: np.ones_like(eta)),
-    "log": Link(np.log, np.exp, lambda eta, mu: mu, gives_ratios=True),
+    "log": Link(np.log, np.exp, lambda eta, mu: mu, gives_ratios=True, limits=(0, nan)),
     "logit": Link(
-        special.logit, lambda eta: 1 / (1 + np.exp(-eta)), lambda eta, mu: mu * (1 - mu), True
+        special.logit,
+        lambda eta: 1 / (1 + np.exp(-eta)),
+        lambda eta, mu: mu * (1 - mu),
+        True,
+        limits=(0, 1),
     ),
     "probit": Link(
-        special.ndtri, special.ndtr, lambda eta, mu: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
+        special.ndtri,
+        special.ndtr,
+        lambda eta, mu: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi),
+        limits=(0, 1),
     ),
     "cloglog": Link(
         lambda mu: np.log(-np.log1p(-mu)),
         lambda eta: -np.expm1(-np.exp(eta)),
         lambda eta, mu: np.exp(eta - np.exp(eta)),
+        limits=(0, 1),
     ),
     "inverse": Link(np.reciprocal, np.reciprocal, lambda eta, mu: -mu * mu, one_sided=True),
     "inverse_squared": Link(

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.arrays import EPSILON, Bools, Floats, Ints
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.least_squares import ESTIMABILITY, Solution, solve
 from estimable.numerics.triangle import invert, row_norms, triangle_of
 
 _ROUNDING = 1e-14
+_ARITHMETIC_NOISE = 1e-12
+_FAR = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +20,7 @@ class ManyFit:
     responses: Ints | slice
     """Which rows and responses of the whole problem these are."""
     geometry: Solution
-    """Of the design alone."""
+    """Of the design, fitted to a constant."""
     basis: Floats
     """(rank, rows), orthonormal."""
     inverse: Floats
@@ -52,20 +54,47 @@ class ManyFit:
 
 def fit_many(x: Floats, y: Floats, rows: Ints, responses: Ints | slice) -> ManyFit:
     """`y` is (rows, responses), already cut down to these."""
-    padded = np.zeros((len(x), x.shape[1] + 2))
-    padded[:, 0], padded[:, 1:-1] = 1, x
+    padded = np.ones((len(x), x.shape[1] + 2))
+    padded[:, 1:-1] = x
     geometry = solve(triangle_of(padded), range(1, x.shape[1] + 1))
-    columns, triangle = np.linalg.qr(x[:, geometry.kept])
-    inverse = np.zeros_like(geometry.inverse)
-    inverse[geometry.kept] = invert(triangle)
+    centred = geometry.rank > 0 and geometry.fits_exactly(np.sqrt(len(x)))
+    kept = geometry.kept
+    design, mix = _centre(x, geometry) if centred else (x[:, kept], np.eye(len(kept))[:, kept])
+    columns, triangle = np.linalg.qr(design)
+    inverse = mix @ invert(triangle)
+    to_sizes = geometry.scale[:, None] * inverse
     effects, sum_sq = np.empty((geometry.rank, y.shape[1])), np.empty(y.shape[1])
 
     def fit_block(block: slice) -> None:
-        own = effects[:, block] = columns.T @ y[:, block]
+        values = y[:, block]
+        # A shift takes another pass, which only responses far from zero repay.
+        shifted = centred and (np.abs(values[0]) > _FAR * np.ptp(values[:16], axis=0)).any()
+        if shifted:
+            values = values - y[0, block]
+        own = columns.T @ values
         residuals = columns @ own
-        residuals -= y[:, block]
-        left, fitted = np.einsum("ij,ij->j", residuals, residuals), np.einsum("ij,ij->j", own, own)
-        sum_sq[block] = np.where(left <= _ROUNDING**2 * fitted, 0 * left, left)
+        residuals -= values
+        left, spread = np.einsum("ij,ij->j", residuals, residuals), row_norms(own.T)
+        if shifted:
+            own[0] += triangle[0, 0] * y[0, block]
+        size = row_norms(own.T) + np.abs(to_sizes @ own).sum(axis=0)
+        noise = _ARITHMETIC_NOISE * spread + EPSILON * size
+        effects[:, block], sum_sq[block] = own, np.where(left <= noise**2, 0 * left, left)
 
     map_blocks(fit_block, row_blocks(y.shape[1], 4 * len(x)))
     return ManyFit(rows, responses, geometry, columns.T, inverse, effects, sum_sq)
+
+
+def _centre(x: Floats, geometry: Solution) -> tuple[Floats, Floats]:
+    """The same span as the constant and centred columns, and the mix of x that gives them.
+
+    A response or a column that lies far from zero then costs no digits.
+    """
+    constant = geometry.coefficients
+    if len(intercept := np.flatnonzero(geometry.kept & (x == x[0]).all(axis=0))):
+        constant = np.eye(1, len(constant), intercept[0])[0] / x[0, intercept[0]]
+    others = geometry.kept.copy()
+    others[np.argmax(np.abs(constant) * geometry.scale)] = False
+    means = x[:, others].mean(axis=0)
+    mix = np.eye(len(others))[:, others] - np.outer(constant, means)
+    return np.c_[np.ones(len(x)), x[:, others] - means], np.c_[constant, mix]

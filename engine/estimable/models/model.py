@@ -1,21 +1,20 @@
 """A model before it is fitted: its rows, response, weights and design."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Bools, Floats
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
-from estimable.design.design import Design
+from estimable.design.design import Design, RandomTerm
 from estimable.design.predictors import Covariate
 from estimable.models.request import ModelOptions
+from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.groups import Groups, pool, summarize
-
-SUMMARY_COLUMNS = ("n", "mean", "sd")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +27,9 @@ class Model:
     weights: Floats | None
     computed: Mapping[str, Covariate]
     """The arithmetic behind each factor that is no column."""
+    outcomes: tuple[str, ...] = ()
+    """Of a multinomial response; of a binomial one with labels, the event."""
+    random: tuple[RandomTerm, ...] = ()
 
     @cached_property
     def n(self) -> int:
@@ -55,6 +57,19 @@ class Model:
     @cached_property
     def log_weights(self) -> float:
         return 0.0 if self.weights is None else float(np.log(self.weights).sum())
+
+    def keep(self, rows: Bools) -> "Model":
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, frame=self.frame.keep(rows), y=self.y[rows], weights=weights)
+
+    def times(self, directions: Floats, rows: Bools) -> Floats:
+        """X·directions on some rows."""
+        frame = self.frame.keep(rows)
+        parts = map_blocks(
+            lambda block: self.design.encode(frame.block(block)).T @ directions,
+            row_blocks(frame.n_rows, self.design.width),
+        )
+        return np.concatenate(parts)
 
     def typical_row(self, at: Mapping[str, float], columns: Iterable[str]) -> Frame:
         """One row with each column where `at` says, or else at its mean."""

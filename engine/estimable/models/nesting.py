@@ -6,7 +6,10 @@ import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.design.design import Design
+from estimable.design.predictors import Covariate
 from estimable.models.fit import Fit
+from estimable.models.mixed.layout import parent_of
+from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
 from estimable.numerics.least_squares import solve
 
@@ -14,7 +17,28 @@ from estimable.numerics.least_squares import solve
 def plainly_nested(smaller: Design, larger: Design) -> bool:
     """By their terms alone, which spares a pass over the rows."""
     same_offsets = [o.variable for o in smaller.offsets] == [o.variable for o in larger.offsets]
-    return same_offsets and {t.label for t in smaller.terms} <= {t.label for t in larger.terms}
+    return same_offsets and _terms(smaller) <= _terms(larger)
+
+
+def random_terms_nested(smaller: Model, larger: Model) -> bool:
+    """Whether each random term lies within one of the larger model's, on the same groups."""
+    return all(
+        any(
+            inner.cells.count == outer.cells.count
+            and parent_of(inner.cells, outer.cells) is not None
+            and _terms(inner.effects) <= _terms(outer.effects)
+            for outer in larger.random
+        )
+        for inner in smaller.random
+    )
+
+
+def _terms(design: Design) -> set[frozenset[object]]:
+    """Not by label: a column may be named like an interaction or a call."""
+    return {
+        frozenset(p.variable if isinstance(p, Covariate) else p.name for p in term.predictors)
+        for term in design.terms
+    }
 
 
 def restriction(smaller: Fit, larger: Fit) -> tuple[Floats, Floats] | None:
@@ -36,6 +60,6 @@ def restriction(smaller: Fit, larger: Fit) -> tuple[Floats, Floats] | None:
         float(np.linalg.norm(triangle[1:, -1]))
     ):
         return None
-    reached = together.upper[:, len(outer) :][:, smaller.solution.kept[: len(inner)]]
+    reached = together.upper[:, len(outer) :][:, smaller.structure.kept[: len(inner)]]
     beyond = np.linalg.qr(reached, mode="complete")[0][:, reached.shape[1] :].T
     return beyond @ together.upper[:, : len(outer)], beyond @ together.effects

@@ -20,6 +20,7 @@ _Columns = Callable[[slice], Floats]
 _COLUMNS_SPARED = 24
 _ROWS_PER_CELL = 8
 _SAMPLE_ROWS = 15
+_SMALLEST = 1e-140
 
 
 def triangle_for(model: Model) -> Floats:
@@ -34,11 +35,15 @@ def triangle_for(model: Model) -> Floats:
         columns, shift = _shifted_rows(model, design)
         triangle = reduce_rows(_weighted(columns, model.weights), model.frame.n_rows, len(shift))
     triangle[0] += triangle[0, 0] * shift
-    if not np.isfinite(np.vdot(triangle, triangle)):
+    sizes = np.abs(triangle[:, :-1]).max(axis=0)
+    if (
+        not np.isfinite(np.vdot(triangle, triangle))
+        or sizes.min(where=sizes > 0, initial=1) < _SMALLEST
+    ):
         raise Refusal(
             "invalid_data",
-            "The model's columns are too large to be squared. Change the units of the covariates "
-            "that enter powers, products or exp().",
+            "The model's columns are too large or too small to be squared. Change the units of "
+            "the covariates that enter powers, products or exp().",
         )
     return triangle
 
@@ -52,10 +57,10 @@ def design_columns(design: Design) -> range:
 def _of_factors(model: Model) -> tuple[Floats, Floats]:
     groups = model.groups
     shift = np.zeros(design_columns(model.design).stop + 1)
-    shift[-1] = groups.rough_mean[groups.weight.argmax()]
-    means = groups.mean_from(shift[-1])[None]
+    shift[-1] = groups.rough_mean[groups.weight.argmax()] if groups.weight.any() else 0
+    means = np.where(groups.weight > 0, groups.mean_from(shift[-1]), 0)[None]
     triangle = _between_cells(model, model.design, [-1], means, groups.weight)
-    triangle[-1, -1] = np.sqrt(triangle[-1, -1] ** 2 + groups.sum_sq.sum())
+    triangle[-1, -1] = np.sqrt(triangle[-1, -1] ** 2 + groups.sum_sq.sum(where=groups.weight > 0))
     return triangle, shift
 
 
@@ -71,7 +76,7 @@ def _through_cells(model: Model) -> tuple[Floats, Floats]:
         return np.array([np.bincount(cells.codes[rows], c, cells.count) for c in block], np.float64)
 
     sums = reduce_blocks(cell_sums, iadd, row_blocks(n_rows, len(own_shift)))
-    weight, means = sums[0], sums[1:] / sums[0]
+    weight, means = sums[0], np.nan_to_num(sums[1:] / sums[0])
 
     def deviations(rows: slice) -> Floats:
         block = columns(rows)[1:]

@@ -3,18 +3,23 @@
 from math import prod
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from estimable.core.columns import TextColumn
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
+from estimable.core.factor import Level
 from estimable.core.limits import DESIGN_COLUMNS
 from estimable.core.request import Fields, Names
 from estimable.design.factorial import factorial_formula
 from estimable.design.formula import Formula, Variable, read_formula
 from estimable.design.options import FactorRequest
+from estimable.models.families import FAMILIES, Family, FamilyName, tweedie
+from estimable.models.links import LINKS, Link, LinkName
 
 _SECONDS_PER_PRODUCT = 2e-9
+_SECONDS_PER_TERM = 1e-3
+_ITERATIVE = 10
 
 
 class Clustered(Fields):
@@ -31,6 +36,46 @@ class ModelOptions(FactorRequest):
     """A column of precision weights. A zero drops the row."""
     vcov: Literal["classical", "HC0", "HC1", "HC2", "HC3"] | Clustered = "classical"
     """The covariance of the estimates: classical, robust to unequal variances, or clustered."""
+    family: FamilyName = "gaussian"
+    """The response's distribution."""
+    link: LinkName | None = None
+    """Default: the family's usual one, as in R."""
+    variance_power: float | None = Field(None, ge=0, le=10)
+    """For Tweedie: the variance is the mean to this power."""
+    trials: str | None = None
+    """Binomial: the column of totals, where the response counts successes."""
+    event: Level | None = None
+    """Binomial: the level that counts as success. Default: the second."""
+    firth: bool = False
+    """Binomial with the logit link: Firth's penalty, which keeps every estimate finite."""
+    estimation: Literal["reml", "ml"] = "reml"
+    """For a model with random terms."""
+    df_method: Literal["satterthwaite", "kenward_roger", "asymptotic"] = "satterthwaite"
+    """For a model with random terms."""
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.family in ("binomial", "quasibinomial")
+
+    @property
+    def is_generalized(self) -> bool:
+        return self.family != "gaussian" or self.link not in (None, "identity")
+
+    def distribution(self) -> Family:
+        power = self.variance_power
+        return FAMILIES[self.family] if power is None else tweedie(power)
+
+    def link_function(self) -> Link:
+        return LINKS[self.link or FAMILIES[self.family].links[0]]
+
+    def refuse_penalty(self) -> None:
+        if self.firth:
+            detail = "Firth's penalty differs between models, so their likelihoods do not compare."
+            raise Refusal("unsupported", f"{detail} Leave out `firth`, or use anova.", "/firth")
+
+    def shows_coefficients(self) -> bool:
+        """If not, the model may be fitted in whatever coordinates are most exact."""
+        return True
 
     def named_factors(self) -> list[str]:
         """The columns that some field of the request makes factors."""
@@ -61,17 +106,38 @@ class ModelOptions(FactorRequest):
             is_factor = variable.role == "factor" or name in named
             return data.n_rows if is_factor else variable.degree
 
-        columns = 0
-        for formula in self.formulas_to_fit():
+        formulas = self.formulas_to_fit()
+        columns, terms = 0, sum(len(formula.terms) for formula in formulas)
+        for formula in formulas:
             widths = {variable: width(variable) for variable in formula.variables}
             columns += sum(prod(map(widths.__getitem__, term)) for term in formula.terms)
         columns = min(columns, DESIGN_COLUMNS.most)
-        return super().cost(data) + (data.n_rows + columns) * columns**2 * _SECONDS_PER_PRODUCT
+        one_pass = (data.n_rows + columns) * columns**2 * _SECONDS_PER_PRODUCT
+        if self.is_generalized or any(formula.random for formula in formulas):
+            return _ITERATIVE * (super().cost(data) + one_pass) + _SECONDS_PER_TERM * terms
+        return super().cost(data) + one_pass
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
         if both := sorted(set(self.named_factors()).intersection(self.named_covariates())):
             raise ValueError(f"{listing(both)} cannot be both a factor and a covariate")
+        return self
+
+    @model_validator(mode="after")
+    def _fields_suit_the_family(self) -> Self:
+        links, power = FAMILIES[self.family].links, self.variance_power
+        if self.link not in (None, *links):
+            raise ValueError(f"the `link` of the {self.family} family is one of {', '.join(links)}")
+        if (self.family == "tweedie") != (power is not None):
+            raise ValueError("the tweedie family, and only it, needs a `variance_power`")
+        if power is not None and 0 < power < 1:
+            raise ValueError("no distribution has a `variance_power` between 0 and 1")
+        if (self.trials is not None) + (self.event is not None) > self.is_binomial:
+            raise ValueError("a binomial family takes `trials` or `event`; others take neither")
+        if self.firth and (self.family != "binomial" or self.link not in (None, "logit")):
+            raise ValueError("`firth` needs the binomial family with the logit link")
+        if (self.estimation, self.df_method) == ("ml", "kenward_roger"):
+            raise ValueError("`df_method` kenward_roger needs `estimation` reml")
         return self
 
 
@@ -84,10 +150,25 @@ class ModelRequest(ModelOptions):
     """The measured column, for a model without a formula."""
     terms: list[Names] | None = None
     """Without a formula: the terms. Default: the covariates, then all crossings of the factors."""
+    subject: str | None = None
+    """Without a formula: the column of ids, for repeated measures."""
+    within: Names = []
+    """With `subject`: the factors that vary within each subject."""
+
+    def repeated_factors(self) -> list[str]:
+        return self.within
+
+    def named_factors(self) -> list[str]:
+        subject = [] if self.subject is None else [self.subject]
+        return [*super().named_factors(), *subject, *self.within]
 
     def formulas_to_fit(self) -> list[Formula]:
         if self.formula is None:
-            formula = factorial_formula(self.factors, self.covariates, self.terms)
+            responses = (self.response, *self.responses) if self.is_generalized else ()
+            factors = {name: o for name, o in self.factors.items() if name not in responses}
+            formula = factorial_formula(
+                factors, self.covariates, self.terms, self.subject, self.repeated_factors()
+            )
         else:
             formula = read_formula(self.formula)
         return [with_response(formula, self.response, self.responses)]
@@ -96,11 +177,13 @@ class ModelRequest(ModelOptions):
     def _one_form(self) -> Self:
         if self.formula is None and not (self.response or self.responses):
             raise ValueError("give a `formula`, or a `response` with `factors` and `covariates`")
-        structured = any(options.random or options.nested_in for options in self.factors.values())
+        if (self.subject is None) != (not self.repeated_factors()) or self.subject in self.within:
+            raise ValueError("repeated measures need a `subject`, and other columns as `within`")
+        structured = self.subject or any(o.random or o.nested_in for o in self.factors.values())
         if self.formula is not None and (structured or self.terms is not None):
             raise ValueError(
-                "`terms`, `random` and `nested_in` belong to the form without a formula; "
-                "in a formula write a:b, (1|g) and a/b"
+                "`terms`, `random`, `nested_in` and `subject` belong to the form without a "
+                "formula; in a formula write a:b, (1|g) and a/b"
             )
         return self
 
@@ -126,3 +209,6 @@ class GroupsRequest(ModelRequest):
 
     def refuses_group_codes(self) -> bool:
         return True
+
+    def shows_coefficients(self) -> bool:
+        return False

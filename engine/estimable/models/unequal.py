@@ -18,8 +18,6 @@ from estimable.models.request import Clustered
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.triangle import back_solve, triangle_of
 
-_LARGEST_HAT_MATRIX = 2_000  # rows
-
 
 def with_unequal_variances(fit: Fit, shown: Collection[Predictor], purpose: str) -> Fit:
     """Welch where the model is just the cells of the shown factors, else HC2."""
@@ -83,9 +81,10 @@ class _BellMcCaffrey(LinearFit):
 
     def df(self, functions: LinearFunctions) -> Floats:
         whitened = replace(functions, matrix=functions.matrix @ self.solution.inverse)
-        self._check_work(len(functions))
-        parts = [whitened.take(rows) for rows in row_blocks(len(functions), _LARGEST_HAT_MATRIX)]
-        spread = np.concatenate([self._trace_of_square(p.dense(), p.dense()) for p in parts])
+        n = self.units().frame.n_rows
+        limits.SANDWICH_WORK.check(min(self._work(len(functions))))
+        parts = (whitened.take(rows).dense() for rows in row_blocks(len(functions), n))
+        spread = np.concatenate([self._trace_of_square(part, part) for part in parts])
         return functions.inner(self.solution.inverse) ** 2 / spread
 
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
@@ -94,37 +93,42 @@ class _BellMcCaffrey(LinearFit):
         if isnan(wald.f):
             return wald._replace(df_error=nan)
         q, whitened = wald.df, matrix @ self.solution.inverse
-        self._check_work(q * q)
+        limits.SANDWICH_WORK.check(q * min(self._work(q)))
         unit = back_solve(triangle_of(whitened.T), whitened, transposed=True)
         total = sum(2 * self._trace_of_square(row[None], unit).sum() for row in unit)
         df_error = q * (q + 1) / float(total) - q + 1
         return Test(wald.f * df_error / (df_error + q - 1) if df_error > 0 else nan, q, df_error)
 
-    def _check_work(self, count: int) -> None:
-        n = self.units().frame.n_rows
-        limits.SANDWICH_WORK.check(
-            count * n * (n if n <= _LARGEST_HAT_MATRIX else self.solution.rank**2)
-        )
+    def _work(self, count: int) -> tuple[int, int]:
+        """The products that `count` traces take: by the hat matrix H, and by Q'DQ."""
+        n, rank = self.units().frame.n_rows, self.solution.rank
+        return n * n * (count + rank), count * n * rank**2
 
     def _trace_of_square(self, left: Floats, right: Floats) -> Floats:
         """tr((M·D)²) for each row, where D = diag(ab/Mᵢᵢ), a = Q·left and b = Q·right."""
         units, rank = self.units(), self.solution.rank
-        n, trace = units.frame.n_rows, np.zeros(len(right))
-        small = n <= _LARGEST_HAT_MATRIX
-        crossed = np.zeros((0 if small else len(right), rank, rank))
-        for rows in [slice(0, n)] if small else row_blocks(n, rank + len(right)):
+        n, count = units.frame.n_rows, len(right)
+
+        def on_rows(rows: slice) -> tuple[Floats, Floats, Floats]:
+            """Q', the diagonals of D, and these rows' part of tr(D²) - 2·tr(H·D²)."""
             basis = units.basis(self.design, self.solution, rows)
             leverage = np.einsum("ij,ij->j", basis, basis)
             counts = 1.0 if units.counts is None else units.counts[rows]
-            d = (
-                (left @ basis)
-                * (right @ basis)
-                * np.where(leverage > FULL_LEVERAGE, 0, 1 / (1 - leverage))
-            )
-            trace += d**2 @ (counts * (1 - 2 * leverage))
-            d *= counts
-            if small:
-                trace += np.einsum("ij,ij->i", d @ (basis.T @ basis) ** 2, d)
-            for total, diagonal in zip(crossed, d, strict=False):
+            d = (left @ basis) * (right @ basis)
+            d *= np.where(leverage > FULL_LEVERAGE, 0, 1 / (1 - leverage))
+            return basis, d * counts, d**2 @ (counts * (1 - 2 * leverage))
+
+        by_hat, by_crossing = self._work(count)
+        if by_hat < by_crossing:
+            basis, d, trace = on_rows(slice(0, n))
+            for rows in row_blocks(n, n):
+                trace += np.einsum("ij,ij->i", d @ (basis.T @ basis[:, rows]) ** 2, d[:, rows])
+            return trace
+        trace, crossed = np.zeros(count), np.zeros((count, rank, rank))
+        for rows in row_blocks(n, rank + count):
+            basis, d, part = on_rows(rows)
+            trace += part
+            for total, diagonal in zip(crossed, d, strict=True):
                 total += (basis * diagonal) @ basis.T
-        return trace if small else trace + np.einsum("ijk,ijk->i", crossed, crossed)
+        trace += np.einsum("ijk,ijk->i", crossed, crossed)
+        return trace

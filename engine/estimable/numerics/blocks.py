@@ -16,9 +16,9 @@ _BLOCK_ROWS = (1_024, 65_536)
 _CHUNKS = 16
 
 
-def row_blocks(n_rows: int, width: int) -> list[slice]:
+def row_blocks(n_rows: int, width: int, fewest: int = 0) -> list[slice]:
     """Consecutive blocks for rows of `width` numbers. They depend on the shape alone."""
-    size = min(max(_BLOCK_VALUES // max(width, 1), _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
+    size = min(max(_BLOCK_VALUES // max(width, 1), _BLOCK_ROWS[0], fewest), _BLOCK_ROWS[1])
     return [slice(start, min(start + size, n_rows)) for start in range(0, max(n_rows, 1), size)]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import chdtrc, log_ndtr, ndtr, ndtri, ndtri_exp, stdtr
 
 from estimable.core.arrays import EPSILON, Floats
+from estimable.core.errors import Refusal
 from estimable.numerics.studentized import LARGEST_NORMAL, StudentizedMaximum, invert_tail
 
 MAX_CORRELATED_COMPARISONS = 100  # for a correlation that is not of product form
@@ -20,8 +21,8 @@ _Function = Callable[[Floats], Floats]
 
 _BINS = 128  # per unit of a normal variable
 _REPLICATES = 8
-_STANDARD_ERROR = 2e-5  # sampling stops here, or when it has used the budget
-_BUDGET = 2**29  # points times comparisons
+_STANDARD_ERROR = 2e-5  # a fifth of the error that is promised
+_BUDGET = 2**31  # points times comparisons
 
 
 def dunnett_tail(t: Floats, correlation: Floats, df: Floats, two_sided: bool) -> Floats:
@@ -50,6 +51,15 @@ def product_loadings(correlation: Floats) -> Floats | None:
     loadings[a] = pivot
     misfit = links - np.outer(loadings, loadings) + np.diag(loadings**2)
     return loadings if np.abs(misfit).max() < 1e-9 else None
+
+
+def _too_correlated(m: int) -> Refusal:
+    return Refusal(
+        "too_large",
+        f"Dunnett's p-values for these {m} comparisons of correlated means cannot be had within "
+        f"1e-4: the limit is {MAX_CORRELATED_COMPARISONS}, and lower where the comparisons depend "
+        "on one another. Use `contrasts` with `adjust` holm, nearly as sharp.",
+    )
 
 
 class _Dunnett:
@@ -89,6 +99,8 @@ def _distribution(correlation: Floats, two_sided: bool) -> _Dunnett:
     correlation = np.asarray(correlation, dtype=float)
     loadings = product_loadings(correlation)
     if loadings is None:
+        if len(correlation) > MAX_CORRELATED_COMPARISONS:
+            raise _too_correlated(len(correlation))
         return _sampled_distribution(correlation.tobytes(), len(correlation), two_sided)
     # Rounding lets comparisons of equal size share their work.
     loadings = np.sort((np.abs(loadings) if two_sided else loadings).round(14))
@@ -192,9 +204,9 @@ def _converge(estimators: list[Iterator[Floats]], m: int) -> Floats:
 
     total, best = min(((next(each), each) for each in estimators), key=lambda run: error(run[0]))
     blocks = 1
-    while (
-        error(total / blocks) > _STANDARD_ERROR and 2 * blocks * 1024 * _REPLICATES * m <= _BUDGET
-    ):
+    while error(total / blocks) > _STANDARD_ERROR:
+        if 2 * blocks * 1024 * _REPLICATES * m > _BUDGET:
+            raise _too_correlated(m)
         total = total + sum(next(best) for _ in range(blocks))
         blocks *= 2
     mean: Floats = total.mean(axis=0) / blocks

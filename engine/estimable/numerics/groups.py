@@ -1,12 +1,21 @@
 """Counts, means and sums of squares by group: all that a model of factors needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats, Ints
+
+# These passes are too short for threads to pay, and BLAS starts none for so few rows.
+_BLOCK_ROWS = 8_192
+_ROWS_PER_GROUP = 16
+_INDICATED_GROUPS = 4
+_BITS_SPARED = 3
+
+Terms = Callable[[slice, Ints | int], Sequence[Floats | None]]
+"""Given some rows and their codes, the terms of each sum. None counts the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +35,40 @@ class Groups:
     def mean_from(self, origin: float) -> Floats:
         return (self.rough_mean - origin) + self.correction
 
+    def deviations(self, values: Floats, codes: Ints | int) -> Floats:
+        deviations: Floats = values - self.rough_mean.take(codes)
+        deviations -= self.correction.take(codes)
+        return deviations
+
     @property
     def variance(self) -> Floats:
         """Of a row of the group's average weight. NaN for a group of one."""
         return np.where(
             self.count > 1, self.sum_sq / (self.count - 1) * (self.count / self.weight), np.nan
         )
+
+
+def sum_by_group(terms: Terms, codes: Ints, n_groups: int) -> Floats:
+    """(sums, groups), in blocks that stay in the cache. All terms must be finite."""
+    size = max(_BLOCK_ROWS, _ROWS_PER_GROUP * n_groups)
+    total = _sums(terms, slice(size), codes, n_groups)
+    for start in range(size, len(codes), size):
+        total += _sums(terms, slice(start, start + size), codes, n_groups)
+    return total
+
+
+def _sums(terms: Terms, rows: slice, codes: Ints, n_groups: int) -> Floats:
+    """`bincount` stalls on a sum that it has just added to, so few groups go other ways."""
+    own = codes[rows]
+    if n_groups == 1:
+        return np.array([[len(own) if t is None else t.sum()] for t in terms(rows, 0)], float)
+    if len(own) >= _BLOCK_ROWS and own[0] == own[-1] and (own == own[0]).all():
+        sums = [len(own) if t is None else t.sum() for t in terms(rows, int(own[0]))]
+        return np.outer(sums, np.eye(1, n_groups, own[0]))
+    if len(own) >= _BLOCK_ROWS and n_groups <= _INDICATED_GROUPS:
+        members = (own == np.arange(n_groups)[:, None]).astype(np.float64)
+        return np.array([np.vecdot(members, members if t is None else t) for t in terms(rows, own)])
+    return np.array([np.bincount(own, t, n_groups) for t in terms(rows, own)], float)
 
 
 def summarize(
@@ -41,52 +78,71 @@ def summarize(
     weights: Floats | None = None,
     size: Floats | float = 0.0,
 ) -> Groups:
-    """Two passes, so that a large mean costs the spread no digits.
+    """About origins near the means, so that a large mean costs the spread no digits.
 
     If the values are differences, `size` is that of their operands, whose rounding they carry.
     """
 
-    def add_up(terms: Floats | None) -> Floats:
-        return np.bincount(codes, terms, n_groups).astype(np.float64, copy=False)
+    def deviations(rows: slice, own: Ints | int) -> list[Floats | None]:
+        d = values[rows] - origin.take(own)
+        if weights is None:
+            return [d, d * d, None]
+        weighted = d * weights[rows]
+        return [weighted, weighted * d, weights[rows], None]
 
-    count = add_up(None)
-    weight = count if weights is None else add_up(weights)
-    rough_mean = add_up(values if weights is None else values * weights) / weight
-    deviations = rough_mean[codes]
-    np.subtract(values, deviations, out=deviations)
-    weighted = deviations if weights is None else deviations * weights
-    correction = add_up(weighted) / weight
-    squares = add_up(np.multiply(deviations, weighted, out=deviations))
-    sum_sq = squares - weight * correction**2
-    noise = weight * (2 * EPSILON * (np.abs(rough_mean) + size)) ** 2 + count * EPSILON * squares
+    sample = slice(0, None, 1 + len(values) // max(_BLOCK_ROWS, _ROWS_PER_GROUP * n_groups))
+    total, seen = _sums(lambda rows, _: [values[rows], None], sample, codes, n_groups)
+    origin = total / np.maximum(seen, 1)
+    for _ in range(2):  # again if the sample missed a group's mean by much
+        sums = sum_by_group(deviations, codes, n_groups)
+        squares, weight, count = sums[1], sums[2], sums[-1]
+        shift = sums[0] / weight
+        sum_sq, mean = squares - sums[0] * shift, origin + shift
+        correction, origin = shift - (mean - origin), mean
+        if not (sum_sq * 2**_BITS_SPARED < squares).any():
+            break
+    noise = weight * (2 * EPSILON * (np.abs(mean) + size)) ** 2 + count * EPSILON * squares
     sum_sq[sum_sq <= noise] = 0
-    return Groups(count, weight, rough_mean, correction, sum_sq)
+    return Groups(count, weight, mean, correction, sum_sq)
 
 
 def summarize_each(samples: Sequence[Floats], size: float = 0.0) -> Groups:
     """A group for each array."""
-    parts = [summarize(values, np.zeros(len(values), np.intp), 1, size=size) for values in samples]
-    return Groups(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    parts = [summarize(values, np.zeros(len(values), np.int8), 1, size=size) for values in samples]
+    return Groups(*np.concatenate([list(vars(part).values()) for part in parts], axis=1))
 
 
-def sorted_by_group(values: Floats, codes: Ints, count: Ints) -> Floats:
-    """The groups one after the other, each in rising order."""
+def standardized_moments(values: Floats, codes: Ints, groups: Groups) -> Floats:
+    """Each group's sums of z³ and z⁴. 0 without a spread."""
+    unit = np.where(groups.sum_sq > 0, groups.variance**-0.5, 0)
+
+    def powers(rows: slice, own: Ints | int) -> list[Floats]:
+        z = groups.deviations(values[rows], own)
+        z *= unit.take(own)
+        square = z * z
+        return [np.multiply(square, z, out=z), np.square(square, out=square)]
+
+    return sum_by_group(powers, codes, len(unit))
+
+
+def sorted_by_group(values: Floats, codes: Ints, count: Ints) -> tuple[Floats, Ints]:
+    """The groups one after the other, each in rising order; and the codes in that order."""
     if len(count) == 1:
-        return np.sort(values)
-    ordered = values[np.argsort(codes.astype(np.min_scalar_type(len(count))), kind="stable")]
+        return np.sort(values), codes
+    ordered = values.take(np.argsort(codes.astype(np.min_scalar_type(len(count))), kind="stable"))
     for start, stop in pairwise([0, *np.cumsum(count).tolist()]):
         ordered[start:stop].sort()
-    return ordered
+    return ordered, np.arange(len(count)).repeat(count)
 
 
-def quantiles(ordered: Floats, count: Ints, share: float) -> Floats:
-    """Of each group of `sorted_by_group`, at (n + 1)·share: R's type 6, and SPSS's rule."""
+def quantiles(ordered: Floats, count: Ints, shares: Sequence[float]) -> Floats:
+    """(shares, groups) of `sorted_by_group`, at (n + 1)·share: R's type 6, and SPSS's rule."""
     if not len(ordered):
-        return np.full(len(count), np.nan)
-    place = np.clip((count + 1) * share, 1, count) - 1
-    below, start = np.floor(place).astype(np.intp), np.cumsum(count) - count
+        return np.full((len(shares), len(count)), np.nan)
+    place = np.minimum(np.maximum(np.multiply.outer(shares, count + 1.0), 1), count) - 1
+    below, start = place.astype(np.intp), count.cumsum() - count
     low = ordered.take(start + below, mode="clip")
-    high = ordered.take(start + np.minimum(below + 1, count - 1), mode="clip")
+    high = ordered.take(start + below + (place > below), mode="clip")
     return np.where(count > 0, low + (place - below) * (high - low), np.nan)
 
 

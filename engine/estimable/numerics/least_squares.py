@@ -54,6 +54,12 @@ class Solution:
         response = np.sqrt(self.effects @ self.effects + self.residual_sum_sq)
         return float(response + np.abs(self.coefficients) @ self.scale)
 
+    @cached_property
+    def tolerance(self) -> float:
+        """`ESTIMABILITY`, or more where ill-conditioning has blurred the null space."""
+        amplification = float((row_norms(self.inverse) * self.scale).max(initial=0.0))
+        return min(max(ESTIMABILITY, 30 * EPSILON * amplification), 1e-4)
+
     def fits_exactly(self, spread: float) -> bool:
         """Whether the residuals are rounding noise, for a response with this centred norm."""
         noise = _ARITHMETIC_NOISE * spread + EPSILON * self.size

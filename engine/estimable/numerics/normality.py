@@ -1,6 +1,6 @@
 """Tests of normality with the mean and SD estimated. Each returns a statistic and its p-value."""
 
-from math import exp, sqrt
+from math import asin, exp, log, pi, sqrt
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -10,6 +10,21 @@ from estimable.core.arrays import Floats
 from estimable.numerics.blocks import map_blocks, row_blocks
 
 _SHAPIRO_SIZES = range(3, 5_001)
+
+# Royston's approximations (1992): to the two outer weights in 1/√n, and to the mean and log SD of
+# the transformed statistic, in n up to 11 and in log n above.
+_OUTER_WEIGHTS = np.transpose(
+    [
+        (0, 0.221157, -0.147981, -2.07119, 4.434685, -2.706056),
+        (0, 0.042981, -0.293762, -1.752461, 5.682633, -3.582633),
+    ]
+)
+_SHAPIRO_SMALL = np.transpose(
+    [(0.544, -0.39978, 0.025054, -6.714e-4), (1.3822, -0.77857, 0.062767, -0.0020322)]
+)
+_SHAPIRO_LARGE = np.transpose(
+    [(-1.5861, -0.31082, -0.083751, 0.0038915), (-0.4803, -0.082676, 0.0030302, 0)]
+)
 
 # Stephens's approximations to the p-value, each up to a bound on the modified statistic.
 _ANDERSON_DARLING = [
@@ -30,6 +45,7 @@ _LILLIEFORS = [
 def normality_tests(values: Floats) -> dict[str, tuple[float, float]]:
     """Those that apply at this sample size. Constant values give NaN."""
     n, z = len(values), np.sort(values)
+    z -= z[n // 2]  # which leaves nothing of a constant
     z -= z.mean()
     z /= np.sqrt(z @ z / (n - 1))
     tests = {}
@@ -44,10 +60,22 @@ def normality_tests(values: Floats) -> dict[str, tuple[float, float]]:
 
 
 def _shapiro_wilk(z: Floats) -> tuple[float, float]:
-    from scipy.stats import shapiro  # takes most of a second to import
-
-    statistic, p_value = shapiro(z) if np.isfinite(z[0]) else (np.nan, np.nan)
-    return float(statistic), float(p_value)
+    n = len(z)
+    upper = -special.ndtri((np.arange(1, n // 2 + 1) - 0.375) / (n + 0.25))
+    weights = upper / sqrt(2 * upper @ upper)
+    if n > 3:
+        outer = 2 if n > 5 else 1
+        weights[:outer] += polyval(n**-0.5, _OUTER_WEIGHTS)[:outer]
+        ends, rest = weights[:outer], weights[outer:]
+        rest *= sqrt((0.5 - ends @ ends) / (rest @ rest))
+    statistic = min(float((weights @ (z[::-1] - z)[: n // 2]) ** 2 / (n - 1)), 1.0)
+    if n == 3:
+        return statistic, max(6 / pi * asin(sqrt(statistic)) - 2, 0.0)
+    normal = np.log1p(-statistic)
+    if n <= 11:
+        normal = -np.log(0.459 * n - 2.273 - normal)
+    mean, log_sd = polyval(n, _SHAPIRO_SMALL) if n <= 11 else polyval(log(n), _SHAPIRO_LARGE)
+    return statistic, float(special.ndtr((mean - normal) / exp(log_sd)))
 
 
 def _distances(z: Floats, start: int, n: int) -> tuple[float, float]:

@@ -33,19 +33,23 @@ class FreedmanLane:
         residuals = y - (y @ basis[count:].T) @ basis[count:] - offset @ basis[:count]
         return cls(basis, count, residuals / row_norms(residuals)[:, None])
 
-    def largest(self, orders: Ints, sign: int = 0) -> Floats:
-        """For each order of the rows, the largest F over the responses; with a sign, ±t."""
-        step = max(_BATCH_VALUES // self.basis.size, 1) if len(self.residuals) < 64 else 64
-        return np.concatenate(
-            [
-                self._largest(orders[start : start + step], sign)
-                for start in range(0, len(orders), step)
-            ]
-        )
+    def largest(self, orders: Ints, sign: int = 0, flips: Ints | None = None) -> Floats:
+        """For each order of the rows, the largest F over the responses; with a sign, ±t·|t|.
 
-    def _largest(self, orders: Ints, sign: int) -> Floats:
-        (rank, n), count = self.basis.shape, len(orders)
-        stacked = self.basis[:, orders].reshape(rank * count, n)
+        `flips`, in the shape of `orders`, also multiplies each row by 1 or -1.
+        """
+        step = max(_BATCH_VALUES // self.basis.size, 1)
+        step = step if len(self.residuals) < 64 else min(step, 64)
+        parts = []
+        for start in range(0, len(orders), step):
+            batch = slice(start, start + step)
+            bases = self.basis[:, orders[batch]]
+            parts.append(self._largest(bases if flips is None else bases * flips[batch], sign))
+        return np.concatenate(parts)
+
+    def _largest(self, bases: Floats, sign: int) -> Floats:
+        rank, count, n = bases.shape
+        stacked = bases.reshape(rank * count, n)
 
         def of_block(responses: slice) -> Floats:
             effects = (stacked @ self.residuals[responses].T).reshape(rank, count, -1)
@@ -59,7 +63,7 @@ class FreedmanLane:
 
         ratios = map_blocks(of_block, row_blocks(len(self.residuals), 4 * rank * count))
         f: Floats = np.max(ratios, axis=0) * (n - rank) / self.tested
-        return np.sign(f) * np.sqrt(np.abs(f)) if sign else f
+        return f
 
 
 def shuffles(

@@ -29,6 +29,7 @@ def replicate(
 
 def exceedance_p(observed: Floats, simulated: Floats) -> Floats:
     """(1 + count)/(1 + replicates), counting a tie up to rounding as at least as large."""
-    threshold = observed - 1e-9 * np.abs(observed)
-    count = len(simulated) - np.searchsorted(np.sort(simulated), threshold)
+    # A large F has lost as many digits as it is large, and its arctangent has not.
+    threshold = np.arctan(observed) - 1e-8
+    count = len(simulated) - np.searchsorted(np.sort(np.arctan(simulated)), threshold)
     return np.where(np.isnan(observed), np.nan, (1 + count) / (1 + len(simulated)))

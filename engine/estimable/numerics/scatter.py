@@ -1,7 +1,6 @@
 """Centred sums of products for every pair of columns, each on the rows that both have."""
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
 from operator import iadd
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from estimable.numerics.least_squares import solve
 from estimable.numerics.triangle import reduce_rows, row_norms
 
 _CANCELLATION = 1e-4
+_SAMPLE_ROWS = 1_024
 
 
 class Scatter(NamedTuple):
@@ -35,18 +35,27 @@ def pairwise_scatter(
     scatter, doubtful = Scatter(*np.zeros((4, size, size))), np.ones((size, size), dtype=bool)
     if len(alike) > 1 and not (given or ranked):
         scatter, doubtful = _through_masks(columns)
-    for first, second in combinations_with_replacement(alike.values(), 2):
-        if len(both := sorted({*first, *second})) > 1 and doubtful[np.ix_(first, second)].any():
+    elif len(alike) == 1 and gaps[0] is None:
+        return _complete([*given, *columns], len(given), ranked)
+    families = list(alike.values())
+    family = np.empty(size, np.intp)
+    for number, members in enumerate(families):
+        family[members] = number
+    pending = np.zeros((len(families), len(families)), dtype=bool)
+    pending[*family[np.array(np.nonzero(doubtful))]] = True
+    for one, other in np.argwhere(np.triu(pending)).tolist():
+        first, second = families[one], families[other]
+        if len(both := sorted({*first, *second})) > 1:
             absent = [gap for i in (first[0], second[0]) if (gap := gaps[i]) is not None]
             rows = ~np.any(absent, axis=0) if absent else slice(None)
             found = _complete(
                 [c[rows] for c in (*given, *(columns[i] for i in both))], len(given), ranked
             )
-            for whole, part in zip(scatter, found, strict=True):
-                for a, b in (first, second), (second, first):
-                    whole[np.ix_(a, b)] = part[
-                        np.ix_(np.searchsorted(both, a), np.searchsorted(both, b))
-                    ]
+            for a, b in (first, second), (second, first):
+                there = np.ix_(a, b)
+                here = np.ix_(np.searchsorted(both, a), np.searchsorted(both, b))
+                for whole, part in zip(scatter, found, strict=True):
+                    whole[there] = part[here]
     return scatter
 
 
@@ -68,7 +77,8 @@ def _complete(columns: list[Floats], n_given: int, ranked: bool) -> Scatter:
     shift = np.array([column[n // 2] for column in columns])
 
     def block(rows: slice) -> Floats:
-        shifted = np.ones((len(columns) + 1, rows.stop - rows.start))
+        shifted = np.empty((len(columns) + 1, rows.stop - rows.start))
+        shifted[0] = 1
         for column, origin, out in zip(columns, shift, shifted[1:], strict=True):
             np.subtract(column[rows], origin, out=out)
         return shifted
@@ -92,12 +102,16 @@ def _complete(columns: list[Floats], n_given: int, ranked: bool) -> Scatter:
 
 def _through_masks(columns: Sequence[Floats]) -> tuple[Scatter, Bools]:
     """All pairs from four matrix products; and the pairs for which that loses too many digits."""
-    centre = np.array([[np.nan_to_num(np.nansum(c) / np.count_nonzero(c == c))] for c in columns])
+    sample = np.array([column[:: 1 + len(column) // _SAMPLE_ROWS] for column in columns])
+    seen = sample == sample
+    centre = (sample.sum(axis=1, where=seen) / np.maximum(seen.sum(axis=1), 1))[:, None]
 
     def sums(rows: slice) -> Floats:
-        x = np.stack([column[rows] for column in columns]) - centre
-        present = (x == x).astype(np.float64)
-        x[present == 0] = 0
+        x = np.array([column[rows] for column in columns])
+        x -= centre
+        absent = np.isnan(x)
+        np.copyto(x, 0, where=absent)
+        present = (~absent).astype(np.float64)
         return np.array([present @ present.T, x @ present.T, (x * x) @ present.T, x @ x.T])
 
     n, total, raw, products = reduce_blocks(

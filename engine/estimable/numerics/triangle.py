@@ -33,7 +33,7 @@ def with_rows(triangle: Floats, rows: Floats) -> Floats:
 
 def reduce_rows(columns_of: Callable[[slice], Floats], n_rows: int, width: int) -> Floats:
     """The triangle of a matrix that never exists whole. `columns_of` gives a block, transposed."""
-    blocks = row_blocks(n_rows, width)
+    blocks = row_blocks(n_rows, width, fewest=2 * width)
     if len(blocks) > 1:
         gram = reduce_blocks(lambda rows: _gram(columns_of(rows)), iadd, blocks)
         if (triangle := well_conditioned_root(gram)) is not None:

@@ -107,6 +107,11 @@ class _Test:
             "p_value": f_tail(f, count, self.df),
         }
 
+    def is_of_mean(self, fit: ManyFit) -> bool:
+        """Whether its estimate weighs all rows alike."""
+        pulls = self.whitened(fit) @ fit.basis
+        return bool(np.ptp(pulls, axis=1).max() <= 1e-8 * np.abs(pulls).max())
+
     def whitened(self, fit: ManyFit) -> Floats:
         """The weights on the fit's effects; NaN if it cannot estimate the contrast."""
         if fit.estimable(self.matrix).all():
@@ -137,12 +142,20 @@ def _max_t(
     if not live:
         return list(statistics)
     signs = {i: _SIGNS[test.contrast.alternative] for i, test in live.items()}
+    flipped = [i for i, test in live.items() if test.is_of_mean(fit)]
+    for i in flipped:
+        context.note(
+            "signs_flipped",
+            f"{quote(tests[i].contrast.name)} tests the overall mean, which no permutation "
+            "changes. So max_t also flips the rows' signs, and assumes symmetric errors.",
+        )
 
     def draw(generator: np.random.Generator, count: int) -> Floats:
         orders = shuffles(generator, count, len(fit.rows))
+        flips = dict.fromkeys(flipped, generator.choice([-1, 1], orders.shape)) if flipped else {}
         nulls = (FreedmanLane.of(fit.basis, t.whitened(fit), t.value, y) for t in live.values())
         return np.transpose(
-            [null.largest(orders, signs[i]) for i, null in zip(live, nulls, strict=True)]
+            [n.largest(orders, signs[i], flips.get(i)) for i, n in zip(live, nulls, strict=True)]
         )
 
     work = y.size * len(fit.basis) * len(live)
@@ -155,6 +168,6 @@ def _max_t(
     for i, simulated in zip(live, largest.T, strict=True):
         observed = statistics[i]
         if not tests[i].contrast.is_joint:
-            observed = signs[i] * observed if signs[i] else observed**2
+            observed = signs[i] * observed * np.abs(observed) if signs[i] else observed**2
         adjusted[i] = exceedance_p(observed, simulated)
     return adjusted

@@ -13,6 +13,8 @@ from estimable.core.errors import Refusal, listing
 from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.models.many import ManyFit, fit_many
 
+_BASIS_VALUES = 100_000_000  # each pattern of gaps keeps a basis as large as x
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -26,6 +28,7 @@ class Problem:
     def of(cls, request: MatrixRequest, context: Context) -> "Problem":
         x, (y, names) = request.x, request.responses(context)
         _refuse_infinite(x, "x")
+        _refuse_vanishing(x)
         rows = np.flatnonzero(~np.isnan(x).any(axis=1))
         if not x[rows].any():
             raise Refusal("insufficient_data", "`x` has no complete row that is not all 0.", "/x")
@@ -41,7 +44,8 @@ class Problem:
         _refuse_infinite(y, "y")
         fits, present = [], ~np.isnan(y)
         _, pattern = np.unique(np.packbits(present, axis=0), axis=1, return_inverse=True)
-        limits.MISSING_PATTERNS.check(pattern.max() + 1, "`y`")
+        most = min(limits.MISSING_PATTERNS.most, max(_BASIS_VALUES // x.size, 2))
+        limits.MISSING_PATTERNS._replace(most=most).check(pattern.max() + 1, "`y`")
         order = np.argsort(pattern, kind="stable")
         for own in np.split(order, np.cumsum(np.bincount(pattern))[:-1]):
             kept = present[:, own[0]]
@@ -58,6 +62,13 @@ class Problem:
         for fit in self.fits:
             values[..., fit.responses] = of_fit(fit)
         return values
+
+
+def _refuse_vanishing(x: Floats) -> None:
+    sizes = np.fmax.reduce(np.abs(x))
+    if len(tiny := np.flatnonzero((sizes > 0) & (sizes < 1 / LARGEST_MAGNITUDE))):
+        detail = f"Column {tiny[0] + 1} of `x` is all below {1 / LARGEST_MAGNITUDE:g} in size."
+        raise Refusal("invalid_data", f"{detail} Change its unit.", "/x")
 
 
 def _refuse_infinite(values: Floats, field: str) -> None:

@@ -22,7 +22,7 @@ _STORED_VALUES = 10_000_000  # a guess, since the data set is not open yet
 def _array(value: Any) -> Floats:
     try:
         array = np.asarray(value, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ValueError("give numbers, in rows of equal length, with null for missing") from None
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError("give a list of numbers or a list of rows, with at least one number")

@@ -1,0 +1,110 @@
+"""A formula's terms, learned from the rows and put together as a model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from estimable.core.errors import Refusal, listing, quote
+from estimable.core.frame import Frame
+from estimable.design.design import Design, RandomTerm
+from estimable.design.formula import Formula, Term, Variable, term_label
+from estimable.design.predictors import Categorical, Covariate, Predictor
+from estimable.models.model import Model
+from estimable.models.request import ModelOptions
+from estimable.models.response import read_response
+
+_FAR_FROM_ZERO = 100  # ranges
+
+
+@dataclass(frozen=True)
+class Assembly:
+    options: ModelOptions
+    factors: Mapping[Variable, str]
+    """The variables that are factors, each with its name in the frame."""
+    with_unused_levels: Frame
+    frame: Frame
+
+    def model(self, formula: Formula, computed: Mapping[str, Covariate]) -> Model:
+        assert formula.response is not None
+        if not formula.terms:
+            raise Refusal("invalid_formula", "The model has no terms. Add one, or 1.")
+        response = Covariate.learn(formula.response, self.frame)
+        design = self._design(formula.terms, formula.variables, formula.offsets)
+        y, weights, outcomes = read_response(response, self.options, self.frame)
+        random = tuple(self._random(formula))
+        return Model(
+            self.options, self.frame, design, response, y, weights, computed, outcomes, random
+        )
+
+    def _random(self, formula: Formula) -> Iterator[RandomTerm]:
+        for effects, group in formula.random:
+            label, cells = term_label(group), self.frame.cells(self.factors[v] for v in group)
+            if cells.count < 2:
+                detail = f"The random factor {quote(label)} has one level in the complete rows."
+                raise Refusal(
+                    "insufficient_data",
+                    f"{detail} Its variance needs two, and many more to be reliable.",
+                )
+            if not (formula.residual_is_implied and cells.count == self.frame.n_rows):
+                variables = list(dict.fromkeys(variable for term in effects for variable in term))
+                yield RandomTerm(label, cells, self._design(effects, variables, movable=False))
+
+    def _design(
+        self,
+        terms: Sequence[Term],
+        variables: Sequence[Variable],
+        offsets: Sequence[Variable] = (),
+        movable: bool = True,
+    ) -> Design:
+        factors = [variable for variable in variables if variable in self.factors]
+        names = [self.factors[variable] for variable in factors]
+        if repeated := [name for name in set(names) if names.count(name) > 1]:
+            detail = f"The factor {listing(repeated)} is written in two ways. Keep one."
+            raise Refusal("invalid_formula", detail)
+        learned: dict[Variable, Predictor] = {v: self._learn(v) for v in variables}
+        for child, parents in _nesting(terms, factors):
+            factor, *outer = (
+                p for v in (child, *parents) if isinstance(p := learned[v], Categorical)
+            )
+            learned[child] = factor.nested(outer, self.frame, bool(factor.options.nested_in))
+        if movable and not self.options.shows_coefficients():
+            for variable in {v for term in terms if len(term) > 1 for v in term}:
+                if isinstance(covariate := learned[variable], Covariate):
+                    learned[variable] = self._near_zero(covariate, terms)
+        return Design.of(
+            (tuple(map(learned.__getitem__, term)) for term in terms),
+            list(learned.values()),
+            [Covariate.learn(offset, self.frame) for offset in offsets],
+        )
+
+    def _learn(self, variable: Variable) -> Predictor:
+        if (name := self.factors.get(variable)) is None:
+            return Covariate.learn(variable, self.frame)
+        options, levels = (
+            self.options.options_for(name),
+            self.with_unused_levels.factors[name].levels,
+        )
+        return Categorical.learn(name, variable.label, self.frame, options, levels)
+
+    def _near_zero(self, covariate: Covariate, terms: Sequence[Term]) -> Covariate:
+        """A product with a timestamp loses digits that no later shift brings back."""
+        values, present = covariate.values(self.frame), {frozenset(term) for term in terms}
+        low, high, own = values.min(), values.max(), {covariate.variable}
+        closed = all(term - own in present for term in present)
+        far = 0 < _FAR_FROM_ZERO * (high - low) < abs(low) and not covariate.polynomials
+        return replace(covariate, origin=float(values[0])) if closed and far else covariate
+
+
+def _nesting(
+    terms: Sequence[Term], factors: Sequence[Variable]
+) -> list[tuple[Variable, list[Variable]]]:
+    """Children with their parents, outermost first. A child never appears without its parents."""
+    company: dict[Variable, set[Variable]] = {}
+    for term in terms:
+        for variable in term:
+            company.setdefault(variable, set(term)).intersection_update(term)
+    families = [
+        (child, [p for p in factors if p in company[child] and child not in company[p]])
+        for child in factors
+        if len(company[child]) > 1
+    ]
+    return sorted((family for family in families if family[1]), key=lambda f: len(f[1]))

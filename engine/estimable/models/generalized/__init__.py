@@ -1,0 +1,1 @@
+"""Generalized linear models: families and links are values, and one loop fits them all."""

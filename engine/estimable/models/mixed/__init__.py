@@ -1,0 +1,6 @@
+"""Linear mixed models: y = Xβ + Zu + e, with Var(y) = σ²V and V = I + Σ γₐVₐ.
+
+The γₐ are the entries of each random term's relative covariance Γ, so V is linear in them.
+`layout` orders the effects, `crossproducts` reduces the rows once, `criterion` gives the profiled
+deviance with its derivatives, `optimizer` minimises it, and `small_sample` turns them into df.
+"""
