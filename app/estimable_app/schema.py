@@ -1,16 +1,18 @@
 """The OpenAPI description of the analyses, derived from the catalog."""
 
+from functools import reduce
 from inspect import cleandoc
+from operator import or_
 from types import GenericAlias
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.json_schema import models_json_schema
 
 from estimable.catalog import CATALOG
 from estimable.core.analysis import Analysis
-from estimable.core.context import Note
 from estimable.core.glossary import GLOSSARY
+from estimable.core.result import Note
 from estimable.core.table import Table
 from estimable_app import datasets, problems
 from estimable_app.analyses import path_of
@@ -35,33 +37,53 @@ def row_type(table: type[Table]) -> type[BaseModel]:
     )
 
 
-def result_type(
+def tables_type(
     analysis: Analysis[Any], rows: dict[type[Table], type[BaseModel]]
 ) -> type[BaseModel]:
-    on_request, name = analysis.tables_type.on_request, analysis.tables_type.__name__
+    on_request = analysis.tables_type.on_request
     tables: Json = {
-        key: (
+        name: (
             GenericAlias(list, rows[table]),
-            Field(description="On request." if key in on_request else None),
+            Field(description="On request." if name in on_request else None),
         )
-        for key, table in analysis.table_types.items()
+        for name, table in analysis.table_types.items()
     }
-    fields: Json = {
-        "analysis": Literal[analysis.name],
-        "tables": create_model(name, __config__=_CLOSED, **tables),
-        "notes": list[Note],
-        "plots": dict[str, Json],
-        "provenance": Provenance,
-    }
-    return create_model(name.removesuffix("Tables") + "Result", **fields)
+    return create_model(analysis.tables_type.__name__, __config__=_CLOSED, **tables)
+
+
+def result_type(analysis: Analysis[Any], tables: dict[str, type[BaseModel]]) -> type[BaseModel]:
+    def answer(of: Analysis[Any], suffix: str, more: Json) -> type[BaseModel]:
+        fields: Json = {
+            "analysis": Literal[of.name],
+            "tables": tables[of.name],
+            "notes": list[Note],
+            "plots": dict[str, Json],
+        }
+        return create_model(of.tables_type.__name__.replace("Tables", suffix), **fields, **more)
+
+    more: Json = {"provenance": Provenance}
+    if analysis.sections:
+        heading = {
+            "title": str,
+            "split": str | None,
+            "request": Json,
+            "error": problems.Problem | None,
+        }
+        union = reduce(
+            or_, (answer(section, "Section", heading) for section in analysis.sections.values())
+        )
+        section: Any = Annotated[union, Field(discriminator="analysis")]
+        more |= {"sections": GenericAlias(list, section), "summary": list[str]}
+    return answer(analysis, "Result", more)
 
 
 def add_analyses(document: Json) -> Json:
     models: list[type[BaseModel]] = [problems.Problem, InlineUpload, UploadFields]
     tables = {table for analysis in CATALOG.values() for table in analysis.table_types.values()}
     rows, paths = {table: row_type(table) for table in tables}, {}
+    containers = {name: tables_type(analysis, rows) for name, analysis in CATALOG.items()}
     for analysis in CATALOG.values():
-        request, result = analysis.request_type, result_type(analysis, rows)
+        request, result = analysis.request_type, result_type(analysis, containers)
         bodies = [body_type(analysis), fields_type(analysis)] if analysis.takes_data else [request]
         models += [*bodies, result]
         paths[path_of(analysis)] = {"post": _operation(analysis, bodies, result)}

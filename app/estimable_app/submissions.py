@@ -7,11 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field, create_model
 
-from estimable.core.analysis import NO_DATA, Analysis, Result
+from estimable.core.analysis import NO_DATA, Analysis
 from estimable.core.context import Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable.core.request import Request
+from estimable.core.result import Result
 from estimable.core.source import Source
 from estimable_app import VERSION
 from estimable_app.bodies import Body, compact_json

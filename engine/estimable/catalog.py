@@ -14,6 +14,7 @@ from estimable.analyses.means import means
 from estimable.analyses.posthoc import posthoc
 from estimable.analyses.predict import predict
 from estimable.analyses.regression import regression
+from estimable.analyses.report import report
 from estimable.analyses.select import select
 from estimable.analyses.t_test import t_test
 from estimable.analyses.trend import trend
@@ -35,6 +36,7 @@ _ANALYSES: list[Analysis[Any]] = [
     select,
     predict,
     diagnostics,
+    report,
     matrix,
     calibration,
 ]

@@ -8,12 +8,13 @@ import pandas as pd
 from pydantic import ValidationError
 
 from estimable.catalog import CATALOG
-from estimable.core.analysis import NO_DATA, Result
+from estimable.core.analysis import NO_DATA
 from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, column_of
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Factor, level_name
 from estimable.core.request import field_errors
+from estimable.core.result import Result
 from estimable.core.source import Source
 from estimable.core.table import Table
 
@@ -24,6 +25,9 @@ class Answer(Mapping[str, pd.DataFrame]):
     def __init__(self, result: Result) -> None:
         self.result = result
         self.notes = list(result.notes)
+        self.plots = dict(result.plots)
+        self.summary = list(result.summary)
+        self.sections = [Answer(section.result) for section in result.sections]
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         table = self.result.tables[name]
@@ -40,7 +44,9 @@ class Answer(Mapping[str, pd.DataFrame]):
     def __repr__(self) -> str:
         filled = [name for name, table in self.result.tables.items() if table]
         tables = [f"{name}\n{self[name].dropna(axis=1, how='all')}" for name in filled]
-        return "\n\n".join([*tables, *(f"{note.code}: {note.message}" for note in self.notes)])
+        return "\n\n".join(
+            [*self.summary, *tables, *(f"{note.code}: {note.message}" for note in self.notes)]
+        )
 
 
 def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fields: Any) -> Answer:

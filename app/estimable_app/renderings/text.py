@@ -3,18 +3,28 @@
 from math import isfinite
 from typing import Any
 
+from estimable.core.result import Result
 from estimable.core.table import Table
 from estimable_app.submissions import Answer
 
 
 def as_text(answer: Answer) -> bytes:
-    result = answer.result
     # People can read a joined label; `levels` is for programs, unless they ask for it.
-    hidden = () if "levels" in (answer.provenance.request["tables"] or ()) else ("levels",)
+    result, with_levels = answer.result, "levels" in (answer.provenance.request["tables"] or ())
+    parts = _parts(result, with_levels)
+    if result.summary:
+        parts.append("\n".join(["summary", *map(_printable, result.summary)]))
+    for section in result.sections:
+        title = section.title if section.split is None else f"{section.split}: {section.title}"
+        parts += [f"== {_printable(title)} ==", *_parts(section.result, with_levels)]
+    return ("\n\n".join(parts) + "\n").encode()
+
+
+def _parts(result: Result, with_levels: bool) -> list[str]:
     parts = [
         f"{name}\n{_aligned(table)}"
         for name, table in result.tables.items()
-        if table and name not in hidden
+        if table and (with_levels or name != "levels")
     ]
     if result.notes:
         lines = (
@@ -22,7 +32,7 @@ def as_text(answer: Answer) -> bytes:
             for note in result.notes
         )
         parts.append("\n".join(["notes", *map(_printable, lines)]))
-    return ("\n\n".join(parts) + "\n").encode()
+    return parts
 
 
 def format_cell(value: Any) -> str:

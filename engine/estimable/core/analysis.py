@@ -9,11 +9,12 @@ import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Ints
-from estimable.core.context import Context, Host, Note
+from estimable.core.context import Context, Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.frame import complete_rows
 from estimable.core.request import DataRequest, Request
+from estimable.core.result import Note, Result
 from estimable.core.source import Source
 from estimable.core.stack import stacked
 from estimable.core.table import Key, Table, Tables, Text
@@ -37,14 +38,6 @@ class Splits(Table):
 
     status: Text
     code: Text
-
-
-@dataclass(frozen=True)
-class Result:
-    analysis: str
-    tables: Mapping[str, Table | None]
-    notes: Sequence[Note]
-    plots: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Split(NamedTuple):
@@ -71,6 +64,8 @@ class Analysis(Generic[_Request]):
     function: Callable[[_Request, Dataset, Context], Tables]
     example: Mapping[str, Any]
     """A complete request body that works."""
+    sections: Mapping[str, "Analysis[Any]"] = field(default_factory=dict)
+    """For a report: the analyses that its sections can be."""
 
     @cached_property
     def request_type(self) -> type[_Request]:
@@ -107,11 +102,18 @@ class Analysis(Generic[_Request]):
             own = Context(context.wanted, _WithinSplit(context.host), label)
             try:
                 part = data if rows is None else data.take(rows)
-                return self.answer(request.for_split(label, response), part, own)
+                asked = request.for_split(label, response)
+                if number >= limits.PLOTTED_SPLITS and asked.plots:
+                    asked = asked.model_copy(update={"plots": False})
+                return self.answer(asked, part, own)
             except Refusal as refusal:
                 return refusal.with_traceback(None)
 
         labels = [split.label for split in splits]
+        if request.plots and len(splits) > limits.PLOTTED_SPLITS:
+            context.note(
+                "plots_limited", f"Only the first {limits.PLOTTED_SPLITS} splits have plots."
+            )
         request.check_splits(dict.fromkeys(labels))
         return self._combine(labels, context.host.map(outcome, len(splits)), context)
 
@@ -143,7 +145,22 @@ class Analysis(Generic[_Request]):
                     parts.append(replace(table, split=label))
             found = [part for part in parts if part is not None]
             tables[name] = table_type.concatenate(found) if found else None
-        return Result(self.name, tables, notes)
+        return Result(
+            self.name,
+            tables,
+            notes,
+            {
+                f"{split}: {name}": plot
+                for split, r in results.items()
+                for name, plot in r.plots.items()
+            },
+            [
+                replace(section, split=split)
+                for split, r in results.items()
+                for section in r.sections
+            ],
+            [f"{split}: {sentence}" for split, r in results.items() for sentence in r.summary],
+        )
 
     def check_table(self, name: str) -> None:
         if name not in self.table_types:
@@ -156,7 +173,12 @@ class Analysis(Generic[_Request]):
         tables = {
             name: found.get(name) if context.wants(name) else None for name in self.table_types
         }
-        return Result(self.name, tables, context.notes)
+        return Result(
+            self.name, tables, context.notes, context.plots, context.sections, context.summary
+        )
+
+    def nothing(self) -> Result:
+        return Result(self.name, dict.fromkeys(self.table_types))
 
     def wanted(self, request: Request) -> frozenset[str]:
         if request.tables is None:
@@ -167,10 +189,10 @@ class Analysis(Generic[_Request]):
 
 
 def analysis(
-    name: str, example: Mapping[str, Any]
+    name: str, example: Mapping[str, Any], sections: Mapping[str, Analysis[Any]] | None = None
 ) -> Callable[[Callable[[_Request, Dataset, Context], Tables]], Analysis[_Request]]:
     """Declare a function as an analysis. Its annotations and docstring describe it."""
-    return lambda function: Analysis(name, function, example)
+    return lambda function: Analysis(name, function, example, sections or {})
 
 
 def _levels(context: Context) -> Levels | None:

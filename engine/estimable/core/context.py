@@ -6,21 +6,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Factor
+from estimable.core.result import Note, Plot, Section
 
 if TYPE_CHECKING:
     from estimable.core.dataset import Dataset
     from estimable.core.source import Source
 
 _Part = TypeVar("_Part")
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something about the data or the method that the reader of a result should know."""
-
-    code: str
-    message: str
-    split: str | None = None
 
 
 class Host:
@@ -46,6 +38,11 @@ class Context:
     notes: list[Note] = field(default_factory=list)
     levels: dict[tuple[str, str], str] = field(default_factory=dict)
     """The value of each factor in each joined label that the result holds."""
+    plots: dict[str, Plot] = field(default_factory=dict)
+    sections: list[Section] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
+    fitted: object = None
+    """In a report's section: the fit that all sections share."""
 
     def wants(self, *tables: str) -> bool:
         return not self.wanted.isdisjoint(tables)

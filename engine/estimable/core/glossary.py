@@ -34,8 +34,10 @@ GLOSSARY = {
     "formula": "The model's formula.",
     "step": "The step of the selection; 0 is the start.",
     "action": "`start`, `remove` or `add`.",
+    "section": "A section of the report, from 1.",
+    "title": "What the section is about.",
     "status": "`ok` or `failed`.",
-    "code": "The error code of a failed split.",
+    "code": "The error code of a failed split or section.",
     # Estimates and tests
     "estimate": "The estimate, on the model's scale.",
     "std_error": "The estimate's standard error.",

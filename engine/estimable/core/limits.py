@@ -58,6 +58,8 @@ _MOMENTS = "For variance components at any size, use `method` moments."
 CROSSED_EFFECTS = Limit(6_000, "random effects outside its largest hierarchy", _MOMENTS)
 MIXED_VALUES = Limit(200_000_000, "values to hold for a mixed model", _MOMENTS)
 VARIANCE_PARAMETERS = Limit(100, "variances and covariances", "Use fewer random slopes, or ||.")
+SECTIONS = Limit(100, "sections", "Ask for them in several reports.")
+PLOTTED_SPLITS = 50
 SPLITS = Limit(20_000, "splits", "Send the data in several requests.")
 STACKED_ROWS = Limit(100_000_000, "rows after `stack`", "Stack fewer columns at a time.")
 

@@ -77,7 +77,7 @@ def _factor_names(
 ) -> dict[Variable, str]:
     """The variables that are factors, each with its name in the frame."""
     named, covariates = options.named_factors(), options.named_covariates()
-    for name in (*named, *covariates):
+    for name in options.required_columns():
         if name not in data.columns and all(v.label != name for v in variables):
             raise unknown_column(name, data.columns)
     groups = {v for formula in formulas for term in formula.random for v in term.group}

@@ -16,6 +16,8 @@ _FEW_CLUSTERS = 20
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
+    if isinstance(context.fitted, Fit):
+        return context.fitted
     (model,) = bind(request, request.formulas_to_fit(), data, context)
     return remarked(fit_model(model), context)
 

@@ -88,6 +88,9 @@ class ModelOptions(FactorRequest):
     def named_covariates(self) -> list[str]:
         return self.covariates
 
+    def required_columns(self) -> list[str]:
+        return [*self.named_factors(), *self.named_covariates()]
+
     def refuses_group_codes(self) -> bool:
         """Whether a predictor that looks like group codes must be declared one way or the other."""
         return False
