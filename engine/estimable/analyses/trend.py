@@ -140,7 +140,8 @@ def _scores(factor: Categorical, request: TrendRequest) -> Floats:
         )
     scores = np.array(factor.spacing(), dtype=np.float64)
     # An exact change of unit, so that no square overflows or vanishes.
-    return np.ldexp(scores, -np.frexp(np.abs(scores).max())[1])
+    np.ldexp(scores, -np.frexp(np.abs(scores).max())[1], out=scores)
+    return scores
 
 
 def _degree(factor: Categorical, request: TrendRequest) -> int:
