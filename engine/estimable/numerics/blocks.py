@@ -7,6 +7,7 @@ from functools import cache, reduce
 from typing import TypeVar
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (has a BLAS of its own, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
 _T = TypeVar("_T")
