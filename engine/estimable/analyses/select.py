@@ -31,7 +31,9 @@ class SelectRequest(ModelRequest):
     p_enter: float = Field(0.05, ge=0, le=1)
 
     def cost(self, data: Dataset) -> float:
-        return super().cost(data) + 1e-4 * len(self.formulas_to_fit()[0].terms) ** 2
+        moves, fit = len(self.formulas_to_fit()[0].terms) ** 2, super().cost(data)
+        refits = self.vcov != "classical" or self.family != "gaussian"
+        return fit + moves * (1e-4 + refits * fit)
 
     @model_validator(mode="after")
     def _cannot_circle(self) -> Self:
@@ -155,7 +157,7 @@ def _path(full: Fit, request: SelectRequest) -> Iterator[_Step]:
             )
             and present ^ {term} not in visited
         ]
-        moves = dict(zip(movable, full.moves(kept, fit, movable), strict=True))
+        moves = _moves(full, fit, kept, movable)
         chosen = (
             _by_p(moves, kept, request)
             if request.criterion == "p"
@@ -169,6 +171,15 @@ def _path(full: Fit, request: SelectRequest) -> Iterator[_Step]:
         yield _Step(
             "remove" if chosen in present else "add", chosen.label, moves[chosen].test.p_value, fit
         )
+
+
+def _moves(full: Fit, fit: Fit, kept: Sequence[Term], movable: Sequence[Term]) -> dict[Term, Move]:
+    """Removals ask the current fit, which is smaller, and quicker once aliased terms are gone."""
+    own = dict(zip(kept, fit.design.terms, strict=True))
+    leaving, entering = [t for t in movable if t in own], [t for t in movable if t not in own]
+    moves = [*fit.moves(fit.design.terms, fit, [own[term] for term in leaving])]
+    moves += full.moves(kept, fit, entering)
+    return dict(zip(leaving + entering, moves, strict=True))
 
 
 def _by_p(moves: dict[Term, Move], kept: Sequence[Term], request: SelectRequest) -> Term | None:

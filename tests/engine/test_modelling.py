@@ -1,0 +1,151 @@
+"""compare, select and predict, against the analyses that must agree with them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from estimable import Refusal, analyse
+from estimable.core.source import Source
+
+every_vcov = pytest.mark.parametrize("vcov", ["classical", "HC3", {"cluster": "g"}], ids=str)
+
+
+def sample(n=90):
+    rng = np.random.default_rng(5)
+    sizes = {"a": 3, "b": 2, "g": 25}
+    data = pd.DataFrame({f: [f"{f}{i}" for i in rng.integers(k, size=n)] for f, k in sizes.items()})
+    data = data.assign(**{name: rng.uniform(1, 3, n) for name in "xzuw"})
+    return data.assign(y=data.x * (1 + (data.a == "a1")) + rng.normal(0, 0.5, n))
+
+
+def codes(answer):
+    return {note.code for note in answer.notes}
+
+
+def comparison(data, *formulas, **fields):
+    return analyse("compare", data, formulas=formulas, **fields)["comparison"]
+
+
+@every_vcov
+def test_comparing_two_models_tests_the_term_between_them(vcov):
+    fields = {"vcov": vcov, "weights": "w"}
+    terms = analyse("anova", sample(), formula="y ~ x + z + a", ss_type=2, **fields)["anova"]
+    found = comparison(sample(), "y ~ I(x + z) + I(x - z)", "y ~ a + x + z", **fields)
+    assert found.p_value[1] == pytest.approx(terms.p_value[2])
+
+
+def test_summary_data_compare_as_their_rows_do():
+    data, formulas = sample(), ["y ~ 1", "y ~ 0 + a", "y ~ a + b", "y ~ a:b"]
+    cells = data.groupby(["a", "b"]).y.agg(n="size", mean="mean", sd="std").reset_index()
+    found = comparison(Source(summary=cells.to_dict("records")), *formulas)
+    columns = ["statistic", "p_value", "aic"]
+    assert_allclose(found[columns], comparison(data, *formulas)[columns])
+
+
+@pytest.mark.parametrize(
+    ("formulas", "note"),
+    [
+        (["y ~ x", "y ~ z + u"], "not_nested"),
+        (["y ~ x + z", "y ~ x"], "not_nested"),
+        (["y ~ x + offset(u)", "y ~ x + z"], "not_nested"),
+        (["y ~ `x:z`", "y ~ x*z"], "not_nested"),
+        (["y ~ x + z", "y ~ I(x + z) + z"], "same_model"),
+        (["exact ~ x", "exact ~ x + z"], "perfect_fit"),
+    ],
+)
+def test_a_comparison_without_a_test_says_why(formulas, note):
+    data = sample().assign(**{"x:z": lambda d: d.u, "exact": lambda d: d.x / 3})
+    answer = analyse("compare", data, formulas=formulas)
+    assert answer["comparison"].p_value.isna().all()
+    assert note in codes(answer)
+
+
+@every_vcov
+@pytest.mark.parametrize("direction", ["backward", "forward", "both"])
+def test_each_step_is_the_comparison_of_its_two_models(direction, vcov):
+    data, fields = sample(), {"vcov": vcov, "weights": "w"}
+    answer = analyse("select", data, formula="y ~ x*a*b + z + u", direction=direction, **fields)
+    steps = answer["steps"]
+    assert len(steps) > 2
+    for step in steps[1:].itertuples():
+        pair = [steps.formula[step.step - 1], step.formula][:: 1 if step.action == "add" else -1]
+        assert step.p_value == pytest.approx(
+            comparison(data, *pair, **fields).p_value[1], abs=0, rel=1e-7
+        )
+    final = analyse("regression", data, formula=step.formula, **fields)["coefficients"]
+    assert_allclose(answer["coefficients"].statistic, final.statistic)
+
+
+@pytest.mark.parametrize("criterion", ["p", "aic"])
+def test_an_aliased_term_leaves_first_and_is_noted(criterion):
+    data = sample().assign(total=lambda d: d.x + d.z)
+    answer = analyse("select", data, formula="y ~ x + z + total + a", criterion=criterion)
+    assert answer["steps"].term[1] in ("total", "x", "z")
+    assert answer["steps"].deviance[1] == pytest.approx(answer["steps"].deviance[0])
+    assert "aliased" in codes(answer)
+
+
+@pytest.mark.parametrize("criterion", ["p", "aic"])
+def test_selection_stops_at_a_perfect_fit(criterion):
+    data = sample().assign(y=lambda d: 0.3 * d.z + 0.1)
+    answer = analyse("select", data, formula="y ~ x + z + u", direction="both", criterion=criterion)
+    assert answer["steps"].formula.tolist() == ["y ~ 1", "y ~ z"]
+    assert "perfect_fit" in codes(answer)
+
+
+def test_a_main_effect_stays_while_its_interaction_does():
+    data = sample().assign(y=lambda d: d.y / 100 + d.z * d.u)
+    assert len(analyse("select", data, formula="y ~ z*u")["steps"]) == 1
+
+
+@every_vcov
+def test_predictions_are_the_means_of_their_cells(vcov):
+    model = {"formula": "log(w) ~ a*x", "vcov": vcov}
+    new = pd.DataFrame({"a": ["a0", "a1", "a2"], "x": 2.0})
+    found = analyse("predict", sample(), new_data=new, **model)["predictions"]
+    means = analyse("means", sample(), of="a", at={"x": 2}, **model)["means"]
+    columns = ["estimate", "std_error", "df", "mean", "mean_low"]
+    assert_allclose(found[columns], means[columns])
+
+
+def test_new_rows_keep_their_numbers_and_notes_say_whose_were_dropped():
+    new = pd.DataFrame({"x": [2, None, 40]})
+    answer = analyse("predict", sample(), formula="y ~ x", new_data=new)
+    assert answer["predictions"].row.tolist() == [1, 3]
+    assert [note.code for note in answer.notes] == ["rows_dropped", "extrapolation"]
+    assert "new_data" in answer.notes[0].message
+
+
+def test_a_child_under_another_parent_is_not_estimable():
+    data = sample().assign(line=lambda d: d.a + d.b)
+    new = pd.DataFrame({"a": ["a0", "a0"], "line": ["a0b1", "a1b1"]})
+    answer = analyse("predict", data, formula="y ~ a/line", new_data=new)
+    assert_allclose(answer["predictions"].estimate, [data.y[data.line == "a0b1"].mean(), np.nan])
+    assert "not_estimable" in codes(answer)
+
+
+def test_each_split_predicts_its_own_new_rows_if_it_has_any():
+    data, new = sample(), pd.DataFrame({"a": ["a2", "a0", "a2"]})
+    answer = analyse("predict", data, formula="y ~ 1", split_by="a", new_data=new)
+    found = answer["predictions"].sort_values("row")
+    assert_allclose(found.estimate, data.groupby("a").y.mean()[new.a])
+    assert set(answer["splits"].status) == {"ok"}
+    assert [(note.code, note.split) for note in answer.notes] == [("no_new_rows", "a1")]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "code"),
+    [
+        ("compare", {"formulas": ["y ~ x", "log(w) ~ x + z"]}, "invalid_request"),
+        ("select", {"formula": "y ~ 0 + x + z"}, "unsupported"),
+        ("select", {"formula": "y ~ a:x + b:x"}, "invalid_design"),
+        ("select", {"formula": "y ~ x", "direction": "both", "p_enter": 0.5}, "invalid_request"),
+        ("predict", {"formula": "y ~ a", "new_data": {"columns": {"a": ["q"]}}}, "unknown_level"),
+        ("predict", {"formula": "y ~ log(x)", "new_data": {"columns": {"x": [0]}}}, "invalid_data"),
+    ],
+)
+def test_refusals(name, fields, code):
+    with pytest.raises(Refusal) as refusal:
+        analyse(name, sample(), **fields)
+    assert refusal.value.code == code
