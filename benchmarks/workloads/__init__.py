@@ -1,0 +1,19 @@
+"""Each workload takes the service and the R session, and yields its races."""
+
+from workloads import generalized, linear, random_effects, resampling, service
+
+WORKLOADS = {
+    "small": service.small,
+    "upload": service.upload,
+    "ols": linear.ols,
+    "factorial": linear.factorial,
+    "tukey": linear.tukey,
+    "many": linear.many,
+    "logistic": generalized.logistic,
+    "families": generalized.families,
+    "crossed": random_effects.crossed,
+    "slopes": random_effects.slopes,
+    "moments": random_effects.moments,
+    "bootstrap": resampling.bootstrap,
+    "simulation": resampling.simulation,
+}
