@@ -46,6 +46,11 @@ REPLICATES = Limit(1_000_000, "replicates", "Ask for fewer: their error is negli
 REPLICATE_WORK = Limit(
     10**14, "products to form over its replicates", "Ask for fewer `replicates`."
 )
+CURVE_POINTS = Limit(1_000, "points on its curve", "List fewer values in `n` or `power`.")
+SIMULATED_CELLS = Limit(1_024, "`cells`", "Leave out a factor that does not bear on the question.")
+SIMULATED_PAIRS = Limit(5_000, "pairs to simulate", "Name fewer factors in `of`, or use dunnett.")
+SIMULATED_ROWS = Limit(1_000_000, "rows in random groups", "Simulate the groups' means instead.")
+SIMULATION_SECONDS = Limit(20_000, "seconds of work, by estimate", "Ask for fewer `replicates`.")
 CORRELATED_COLUMNS = Limit(2_000, "columns", "Send them in several requests.")
 FORMULAS = Limit(100, "formulas", "Compare fewer at a time.")
 SELECTION_TERMS = Limit(
@@ -57,6 +62,15 @@ CLUSTER_SUMS = Limit(
 _MOMENTS = "For variance components at any size, use `method` moments."
 CROSSED_EFFECTS = Limit(6_000, "random effects outside its largest hierarchy", _MOMENTS)
 MIXED_VALUES = Limit(200_000_000, "values to hold for a mixed model", _MOMENTS)
+SWEPT_LEVELS = Limit(5_000, "levels and columns that cross its largest random term", _MOMENTS)
+SWEEP_WORK = Limit(2 * 10**12, "products to form for its expected mean squares", _MOMENTS)
+STREAMED_LEVELS = Limit(10_000_000, "levels", "Leave out a factor that only numbers the rows.")
+CELL_KEYS = Limit(
+    2**62,
+    "possible cells in a pair of terms",
+    "Write a nested factor whose labels never repeat alone: (1|run) for (1|day:run).",
+)
+PREDICTED_LEVELS = Limit(5_000_000, "levels to predict", "Leave `effects` out of `tables`.")
 VARIANCE_PARAMETERS = Limit(100, "variances and covariances", "Use fewer random slopes, or ||.")
 SECTIONS = Limit(100, "sections", "Ask for them in several reports.")
 PLOTTED_SPLITS = 50
