@@ -8,9 +8,11 @@
 A numeric column is float64. A text column is its codes, then its texts as a JSON list.
 """
 
+import ctypes
+import mmap
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
@@ -19,6 +21,7 @@ import orjson
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Code, Refusal, listing, quote, unknown_column
@@ -27,6 +30,10 @@ from estimable_app.reading.options import ReadOptions
 FORMAT_VERSION = 1
 FILE, ENTRIES, MANIFEST = "file", "columns.json", "manifest.json"
 NUMBER_TYPE = "<f8"
+
+RESIDENT_ROWS = 25_000_000
+"""A longer table's pages are given back as a streaming analysis passes them."""
+_HUGE_PAGE = 2**21
 
 ColumnType = Literal["number", "text", "categorical", "unreadable"]
 
@@ -101,12 +108,15 @@ class StoredTable:
     def __init__(self, contents: Contents, locate: Callable[[str], Path]) -> None:
         self.contents = contents
         self.entries: list[Entry] = orjson.loads(locate(ENTRIES).read_bytes())
-        self.segment = cache(lambda number: _mapped(locate(segment_name(number))))
+        mappings: list[NDArray[np.uint8]] = []
+        self.segment = cache(lambda number: _mapped(locate(segment_name(number)), mappings))
         by_name = {entry["name"]: entry for entry in self.entries}
         self.column = load = _loader(contents, self.segment)
         names = (entry["name"] for entry in self.entries)
         columns = _SheetColumns(names, lambda name: load(by_name[name]), contents)
-        self.data = Dataset(columns, contents.rows, is_summary=contents.format == "summary")
+        unloads = contents.rows > RESIDENT_ROWS and hasattr(mmap, "MADV_DONTNEED")
+        release = partial(_unload, mappings) if unloads else None
+        self.data = Dataset(columns, contents.rows, contents.format == "summary", release=release)
         self.weight = sum(1 + entry.get("n_levels", 0) for entry in self.entries)
         """How many Python objects it may come to hold."""
 
@@ -135,10 +145,26 @@ def _loader(
     return load
 
 
-def _mapped(path: Path) -> NDArray[np.uint8]:
+def _mapped(path: Path, mappings: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
     import pyarrow as pa  # unlike Python's, its mappings keep no file descriptor open
 
     with pa.memory_map(str(path)) as file:
         content = np.frombuffer(file.read_buffer(), np.uint8)
     content.flags.writeable = False
+    mappings.append(content)
     return content
+
+
+def _unload(mappings: list[NDArray[np.uint8]], cells: Floats | Ints) -> None:
+    """Only from a mapped file, which fills the pages again: other memory would come back zeroed."""
+    for content in mappings:
+        if np.may_share_memory(content, cells):
+            # A fault maps the pages around it too, so those just behind are given back again.
+            first = cells.ctypes.data // _HUGE_PAGE * _HUGE_PAGE
+            start, stop = max(first, content.ctypes.data), cells.ctypes.data + cells.nbytes
+            _madvise()(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+
+
+@cache
+def _madvise() -> Callable[..., int]:
+    return ctypes.CDLL(None).madvise

@@ -1,7 +1,7 @@
 """Columns as they arrive. What their cells mean is settled per request, by `Dataset`."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.errors import Refusal, quote, unknown_column
-from estimable.core.factor import MISSING, Factor, level_name
+from estimable.core.memo import Memo
+from estimable.core.factor import MISSING, Factor, level_name, natural_order
 
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""
@@ -19,6 +20,9 @@ _NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:init
 _MEASUREMENT = re.compile(rf"\s*(?:([<>≤≥])=?\s*)?({_NUMBER})\s*", re.IGNORECASE)
 _SIDES = {None: 0, "<": -1, "≤": -1, ">": 1, "≥": 1}
 _EXACT_INTEGERS = 2**53
+_SHARED_TEXTS = 64
+_vocabularies = Memo(256)
+_COUNTED_ROWS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,7 @@ class NumberColumn:
 
     values: Floats
 
-    def take(self, rows: Ints) -> "NumberColumn":
+    def take(self, rows: Ints | slice) -> "NumberColumn":
         return NumberColumn(self.values[rows])
 
 
@@ -46,8 +50,23 @@ class Vocabulary:
             np.array([_SIDES[match[1]] if match else 0 for match in matches], dtype=np.int8),
         )
 
-    def among(self, texts: Iterable[str]) -> Bools:
-        wanted = set(texts)
+    @cached_property
+    def has_numbers(self) -> bool:
+        values, sides = self.measurements
+        return bool((~np.isnan(values) & (sides == 0)).any())
+
+    @cached_property
+    def as_plain_levels(self) -> Factor | None:
+        """The level of each text, then of an empty cell; None if a text may mean more than that."""
+        if self.has_numbers or "NA" in self.texts:
+            return None
+        levels = sorted(self.texts, key=natural_order)
+        code = {level: i for i, level in enumerate(levels)}
+        return Factor(np.array([*map(code.__getitem__, self.texts), MISSING]), tuple(levels))
+
+    def among(self, texts: Collection[str]) -> Bools:
+        if not (wanted := set(texts).intersection(self.texts) if texts else None):
+            return np.zeros(len(self.texts), dtype=bool)
         return np.array([text in wanted for text in self.texts], dtype=bool)
 
 
@@ -64,14 +83,17 @@ class TextColumn:
     whole: "TextColumn | None" = None
     """The column that this is a split of, which decides for all splits whether it is numeric."""
 
-    def take(self, rows: Ints) -> "TextColumn":
+    def take(self, rows: Ints | slice) -> "TextColumn":
         return replace(self, codes=self.codes[rows], whole=self.whole or self)
 
     @cached_property
     def counts(self) -> Ints:
         """How many rows hold each text."""
-        shifted = np.add(self.codes, 1, dtype=np.intp)
-        return np.bincount(shifted, minlength=len(self.vocabulary.texts) + 1)[1:]
+        counts = np.zeros(len(self.vocabulary.texts) + 1, np.intp)
+        for start in range(0, len(self.codes), _COUNTED_ROWS):
+            shifted = np.add(self.codes[start : start + _COUNTED_ROWS], 1, dtype=np.intp)
+            counts += np.bincount(shifted, minlength=len(counts))
+        return counts[1:]
 
 
 Column = NumberColumn | TextColumn
@@ -123,10 +145,12 @@ def column_of(name: str, cells: Sequence[Any], from_file: bool = False) -> Colum
         )
     if kinds != {str}:
         cells = [None if cell is None or cell != cell else level_name(cell) for cell in cells]
-    texts = [text for text in dict.fromkeys(cells) if text]
+    texts = tuple(filter(None, dict.fromkeys(cells)))
+    is_short = len(texts) <= _SHARED_TEXTS and sum(map(len, texts)) <= 64 * _SHARED_TEXTS
+    vocabulary = _vocabularies.recall(texts if is_short else None, lambda: Vocabulary(texts))
     code = {None: MISSING, "": MISSING} | {text: i for i, text in enumerate(texts)}
     codes = np.fromiter(map(code.__getitem__, cells), dtype=np.int32, count=len(cells))
-    return TextColumn(codes, Vocabulary(texts), from_file=from_file)
+    return TextColumn(codes, vocabulary, from_file=from_file)
 
 
 def _holds_long_ids(cells: Sequence[Any]) -> bool:

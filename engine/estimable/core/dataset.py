@@ -1,7 +1,8 @@
 """A table of data, and the rules by which its cells become numbers or levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -39,13 +40,16 @@ class Dataset:
     """Where each row stood in the input, from 0, if not in its own place."""
     stacked: Mapping[str, str] = field(default_factory=dict)
     """For a stacked column, the factor that tells which input column each value came from."""
+    release: Callable[[Floats | Ints], None] | None = None
+    """Told of a stretch of a column that has been read, so that a store may unload it."""
 
-    def take(self, rows: Ints) -> "Dataset":
+    def take(self, rows: Ints | slice) -> "Dataset":
+        places = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
         return replace(
             self,
             columns=Columns(self.columns, lambda name: self.columns[name].take(rows)),
-            n_rows=len(rows),
-            input_rows=rows if self.input_rows is None else self.input_rows[rows],
+            n_rows=len(places),
+            input_rows=places if self.input_rows is None else self.input_rows[rows],
         )
 
     def cite(self, name: str, row: int) -> str:
@@ -70,13 +74,16 @@ class Dataset:
             values = column.values if is_statistic else self._without_marks(column.values)
         return Measured(values, self._check_range(name, values), censored)
 
-    def factor(self, name: str, levels: Sequence[Level] | None = None) -> Factor:
-        """A column's levels: in the declared order, the source's own, or else sorted."""
+    def factor(self, name: str, levels: Sequence[Level] | None = None, sort: bool = True) -> Factor:
+        """A column's levels: in the declared order, the source's own, or else sorted.
+
+        Without `sort`, texts may stay as they came, which spares seconds for a million ids.
+        """
         column = self.columns[name]
         if isinstance(column, NumberColumn):
             factor = Factor.of_numbers(self.numbers(name).values)
         else:
-            factor = self._text_factor(name, column, levels or ())
+            factor = self._text_factor(name, column, levels or (), sort)
         return factor if levels is None else self._declare(name, factor, levels)
 
     def labels(self, name: str) -> list[str | None]:
@@ -107,10 +114,9 @@ class Dataset:
         return marked
 
     def _mostly_numeric(self, column: TextColumn) -> bool:
-        values, sides = column.vocabulary.measurements
-        numeric = ~np.isnan(values)
-        if column.categorical or not (numeric & (sides == 0)).any():
+        if column.categorical or not column.vocabulary.has_numbers:
             return False  # bands such as <18 and >65 are levels
+        numeric = ~np.isnan(column.vocabulary.measurements[0])
         counts = (column.whole or column).counts * ~self._marked(column, as_numbers=True)
         return bool(2 * counts[numeric].sum() > counts.sum())
 
@@ -159,7 +165,12 @@ class Dataset:
                 )
         return missing if missing.any() else None
 
-    def _text_factor(self, name: str, column: TextColumn, declared: Sequence[Level]) -> Factor:
+    def _text_factor(
+        self, name: str, column: TextColumn, declared: Sequence[Level], sort: bool
+    ) -> Factor:
+        plain = None if self.missing or column.categorical else column.vocabulary.as_plain_levels
+        if plain and (column.whole is None or column.counts.all()):
+            return plain.take(column.codes)
         texts, (values, sides) = column.vocabulary.texts, column.vocabulary.measurements
         numeric = self._mostly_numeric(column)
         used = ~self._marked(column, as_numbers=numeric)
@@ -169,6 +180,9 @@ class Dataset:
             used &= column.counts > 0
         if column.from_file and not column.categorical and "NA" not in declared:
             self._refuse_ambiguous_mark(name, column, used)
+        if not numeric and (column.categorical or not sort):
+            kept = np.where(used, used.cumsum() - 1, MISSING)
+            return Factor(column.codes, ()).recode(kept, list(compress(texts, used.tolist())))
         names: dict[int, str] = {}
         order: dict[str, tuple[int, float, object]] = {}
         for i in np.flatnonzero(used).tolist():
@@ -179,9 +193,9 @@ class Dataset:
             order[names[i]] = (
                 0 if is_number else 1,
                 values[i] if is_number else 0,
-                natural_order(names[i]),
+                natural_order(names[i]) if sort else i,
             )
-        levels = list(order) if column.categorical else sorted(order, key=order.__getitem__)
+        levels = sorted(order, key=order.__getitem__)
         code = {level: i for i, level in enumerate(levels)}
         new_codes = [code[names[i]] if i in names else MISSING for i in range(len(texts))]
         return Factor(column.codes, ()).recode(new_codes, levels)

@@ -56,7 +56,7 @@ class Factor:
 
     def recode(self, new_codes: Sequence[int] | Ints, levels: Sequence[str]) -> "Factor":
         """Send each old level to its new code. Missing stays missing."""
-        lookup = np.array([*new_codes, MISSING], dtype=np.int32)
+        lookup = np.append(new_codes, MISSING).astype(np.int32)
         return Factor(lookup.take(self.codes), tuple(levels))
 
     def names(self) -> list[str]:

@@ -92,8 +92,7 @@ def complete_rows(
     """Read the named numbers and factors (with their declared levels), and drop incomplete rows."""
     measured = {name: data.numbers(name) for name in numbers}
     coded = {name: data.factor(name, levels) for name, levels in factors.items()}
-    if data.n_rows == 0:
-        raise Refusal("insufficient_data", "The data have no rows. Send at least one.")
+    require_any_rows(data)
     gaps = {name: column.missing for name, column in measured.items() if column.missing is not None}
     gaps |= {name: factor.codes < 0 for name, factor in coded.items() if factor.codes.min() < 0}
     values = {name: column.values for name, column in measured.items()}
@@ -104,19 +103,28 @@ def complete_rows(
     complete = np.ones(data.n_rows, dtype=bool)
     for gap in gaps.values():
         complete &= ~gap
-    if not complete.any():
+    frame = frame.keep(complete)
+    note_dropped(data, frame.n_rows, list(gaps), context)
+    return frame
+
+
+def require_any_rows(data: Dataset) -> None:
+    if data.n_rows == 0:
+        raise Refusal("insufficient_data", "The data have no rows. Send at least one.")
+
+
+def note_dropped(data: Dataset, kept: int, gaps: Sequence[str], context: Context) -> None:
+    if not kept:
         raise Refusal(
             "insufficient_data",
-            f"Every row has a missing value in {listing(list(gaps))}. Fill in the values, or "
+            f"Every row has a missing value in {listing(gaps)}. Fill in the values, or "
             "leave out the columns that lack most.",
         )
-    frame = frame.keep(complete)
     context.note(
         "rows_dropped",
-        f"{data.n_rows - frame.n_rows:,} of {data.n_rows:,} rows have a missing value in "
-        f"{listing(list(gaps))} and are left out.",
+        f"{data.n_rows - kept:,} of {data.n_rows:,} rows have a missing value in "
+        f"{listing(gaps)} and are left out.",
     )
-    return frame
 
 
 def drop_unused_levels(frame: Frame, context: Context) -> Frame:
@@ -124,13 +132,18 @@ def drop_unused_levels(frame: Frame, context: Context) -> Frame:
     for name, factor in frame.factors.items():
         occurs = example_rows(factor.codes, len(factor.levels)) >= 0
         if not occurs.all():
-            used, unused = (list(compress(factor.levels, w.tolist())) for w in (occurs, ~occurs))
+            used = list(compress(factor.levels, occurs.tolist()))
             factors[name] = factor.recode(np.cumsum(occurs) - 1, used)
-            context.note(
-                "unused_level",
-                f"Levels of {quote(name)} without a complete row are left out: {listing(unused)}.",
-            )
+            note_unused(name, factor.levels, occurs, context)
     return replace(frame, factors=factors)
+
+
+def note_unused(name: str, levels: Sequence[str], occurs: Bools, context: Context) -> None:
+    if unused := [levels[code] for code in np.flatnonzero(~occurs).tolist()]:
+        context.note(
+            "unused_level",
+            f"Levels of {quote(name)} without a complete row are left out: {listing(unused)}.",
+        )
 
 
 def note_censored(

@@ -1,11 +1,14 @@
 """A formula's terms, learned from the rows and put together as a model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame
-from estimable.design.design import Design, RandomTerm
+from math import prod
+from estimable.core.memo import Memo
+from estimable.design.options import DEFAULT_OPTIONS
+from estimable.design.design import SHARED_WIDTH, Design, RandomTerm
 from estimable.design.formula import Formula, Term, Variable, term_label
 from estimable.design.predictors import Categorical, Covariate, Predictor
 from estimable.models.model import Model
@@ -13,6 +16,7 @@ from estimable.models.request import ModelOptions
 from estimable.models.response import read_response
 
 _FAR_FROM_ZERO = 100  # ranges
+_designs = Memo(64)
 
 
 @dataclass(frozen=True)
@@ -28,23 +32,28 @@ class Assembly:
         if not formula.terms:
             raise Refusal("invalid_formula", "The model has no terms. Add one, or 1.")
         response = Covariate.learn(formula.response, self.frame)
-        design = self._design(formula.terms, formula.variables, formula.offsets)
+        design = _designs.recall(self._signature(formula), lambda: self._design(formula.terms, formula.variables, formula.offsets))
         y, weights, outcomes = read_response(response, self.options, self.frame)
         random = tuple(self._random(formula))
         return Model(
             self.options, self.frame, design, response, y, weights, computed, outcomes, random
         )
 
+    def _signature(self, formula: Formula) -> Hashable | None:
+        """All that the design depends on, if that is only its terms and their levels."""
+        names = [self.factors.get(variable, "") for variable in formula.variables]
+        plain = all(name and self.options.options_for(name) is DEFAULT_OPTIONS for name in names)
+        crossed = sum(len(term) == 1 for term in formula.terms) == len(names)
+        if formula.offsets or not (plain and crossed):
+            return None
+        levels = tuple(self.frame.factors[name].levels for name in names)
+        small = prod(map(len, levels)) <= SHARED_WIDTH
+        return (formula.terms, formula.variables, levels) if small else None
+
     def _random(self, formula: Formula) -> Iterator[RandomTerm]:
         for effects, group in formula.random:
             label, cells = term_label(group), self.frame.cells(self.factors[v] for v in group)
-            if cells.count < 2:
-                detail = f"The random factor {quote(label)} has one level in the complete rows."
-                raise Refusal(
-                    "insufficient_data",
-                    f"{detail} Its variance needs two, and many more to be reliable.",
-                )
-            if not (formula.residual_is_implied and cells.count == self.frame.n_rows):
+            if has_own_variance(formula, label, cells.count, self.frame.n_rows):
                 variables = list(dict.fromkeys(variable for term in effects for variable in term))
                 yield RandomTerm(label, cells, self._design(effects, variables, movable=False))
 
@@ -92,6 +101,16 @@ class Assembly:
         closed = all(term - own in present for term in present)
         far = 0 < _FAR_FROM_ZERO * (high - low) < abs(low) and not covariate.polynomials
         return replace(covariate, origin=float(values[0])) if closed and far else covariate
+
+
+def has_own_variance(formula: Formula, label: str, levels: int, n_rows: int) -> bool:
+    """False for a random term that only names the residual."""
+    if levels < 2:
+        detail = f"The random factor {quote(label)} has one level in the complete rows."
+        raise Refusal(
+            "insufficient_data", f"{detail} Its variance needs two, and many more to be reliable."
+        )
+    return not (formula.residual_is_implied and levels == n_rows)
 
 
 def _nesting(
