@@ -140,20 +140,20 @@ def _letters(
     method: Method, fit: Fit, family: Family, pairs: Pairs, alpha: float, context: Context
 ) -> Letters:
     size = len(family.means)
-    p_values = np.ones((size, size))
-    p_values[pairs.first, pairs.second] = p_values[pairs.second, pairs.first] = pairs.columns[
-        "p_value"
-    ]
-    # A level gets letters only if it could be compared with every level that could be with any.
-    untested = np.isnan(p_values)
-    compared = untested.sum(axis=1) < max(size - 1, 1)
-    order = np.argsort(
-        -family.means.times(fit.solution.coefficients) - family.means.constant, kind="stable"
-    )
-    order = order[(compared & ~untested[:, compared].any(axis=1))[order]]
+    p_values, (first, second, columns) = np.ones((size, size)), pairs
+    p_values[first, second] = p_values[second, first] = columns["p_value"]
+    means = estimate(fit, family.means, context).estimate
+    ranked = means
+    if np.isnan(means).any():  # their differences may still be known
+        ranked = family.means.times(fit.solution.coefficients) + family.means.constant
+    order = (-ranked).argsort(kind="stable")
+    if (untested := np.isnan(p_values)).any():
+        # A level gets letters only if it could be compared with all that could be with any.
+        compared = untested.sum(axis=1) < size - 1
+        order = order[(compared & ~untested[:, compared].any(axis=1))[order]]
     letters: list[str | None] = [None] * size
     if len(order):
-        found = compact_letters(p_values[np.ix_(order, order)] >= alpha)
+        found = compact_letters(p_values[order[:, None], order] >= alpha)
         if found is None:
             context.note(
                 "too_many_letters",
@@ -162,7 +162,6 @@ def _letters(
             )
         for level, text in zip(order.tolist(), found or (), strict=False):
             letters[level] = text
-    means = estimate(fit, family.means, context).estimate
     return Letters(
         method=method, by=family.by, level=family.means.labels, estimate=means, letters=letters
     )

@@ -10,8 +10,8 @@ import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.errors import Refusal, quote, unknown_column
-from estimable.core.memo import Memo
 from estimable.core.factor import MISSING, Factor, level_name, natural_order
+from estimable.core.memo import Memo
 
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""

@@ -61,6 +61,13 @@ class Fields(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Empty defaults become factories, or pydantic would deep-copy each for every request."""
+        for name in vars(cls).get("__annotations__", ()):
+            if type(default := vars(cls).get(name)) in (list, dict) and not default:
+                setattr(cls, name, Field(default_factory=type(default)))
+        super().__init_subclass__(**options)
+
 
 class Request(Fields):
     confidence: float = Field(0.95, gt=0, lt=1)

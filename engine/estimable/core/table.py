@@ -1,8 +1,8 @@
 """Result tables. Their annotations are the one definition behind every schema and rendering."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from typing import (
     Annotated,
     Any,
@@ -57,14 +57,13 @@ class Table(_Record):
         cls.kinds = dict(sorted(kinds, key=lambda column: not column[1].is_key))
 
     def __len__(self) -> int:
-        for name in self.kinds:
-            match getattr(self, name):
-                case Factor(codes=column) | (np.ndarray() | list() | tuple() as column):
-                    return len(column)
+        for column in vars(self).values():
+            if type(column) in _SEQUENCES:
+                return len(column.codes if type(column) is Factor else column)
         return 1
 
     def cells(self, name: str) -> list[Any]:
-        return _cells(getattr(self, name), len(self))
+        return list(_cells(getattr(self, name), len(self)))
 
     def numbers(self, name: str) -> Floats:
         """A numeric column, with NaN for every null."""
@@ -72,9 +71,15 @@ class Table(_Record):
         return np.where(np.isinf(values), np.nan, values)
 
     def rows(self) -> list[dict[str, Any]]:
-        length, names = len(self), self.kinds
-        columns = [_cells(getattr(self, name), length) for name in names]
-        return [dict(zip(names, row)) for row in zip(*columns, strict=True)]  # noqa: B905
+        """Copies of one row that holds the columns of a single value, which most are."""
+        columns = vars(self)
+        shared = {name: columns[name] for name in self.kinds}
+        rows = [shared.copy() for _ in range(len(self))]
+        for name, column in shared.items():
+            if type(column) in _SEQUENCES:
+                for row, cell in zip(rows, _SEQUENCES[type(column)](column), strict=True):
+                    row[name] = cell
+        return rows
 
     @classmethod
     def of_rows(cls, rows: Iterable[Sequence[Any]]) -> Self:
@@ -101,12 +106,19 @@ class Table(_Record):
         return cls(**columns)
 
 
-def _cells(column: Any, length: int) -> list[Any]:
-    if isinstance(column, np.ndarray):
-        return column.tolist()  # type: ignore[no-any-return]
-    if isinstance(column, Factor):
-        return column.names()
-    return list(column) if isinstance(column, list | tuple) else [column] * length
+_SEQUENCES: dict[type, Callable[[Any], Iterable[Any]]] = {
+    np.ndarray: np.ndarray.tolist,
+    np.memmap: np.ndarray.tolist,
+    Factor: Factor.names,
+    list: iter,
+    tuple: iter,
+}
+
+
+def _cells(column: Any, length: int) -> Iterable[Any]:
+    return (
+        _SEQUENCES[type(column)](column) if type(column) in _SEQUENCES else repeat(column, length)
+    )
 
 
 _Table = TypeVar("_Table", bound=Table)

@@ -1,11 +1,11 @@
 """The recipe for a model's columns, so that data, grids and new rows all encode the same way."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,8 +13,14 @@ from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
+from estimable.core.memo import Memo
 from estimable.design.coding import Basis
 from estimable.design.predictors import Categorical, Covariate, Predictor, cell_index
+
+_T = TypeVar("_T")
+
+SHARED_WIDTH = 64
+"""Up to this size, requests and splits with the same terms and levels share one design."""
 
 Readings = Mapping[Any, Any]
 """On some rows: each factor's slots, and each covariate's columns."""
@@ -167,6 +173,15 @@ class Design:
     def numeric_columns(self) -> list[str]:
         """The columns behind the covariates and offsets."""
         return list(dict.fromkeys(n for c in (*self.covariates, *self.offsets) for n in c.columns))
+
+    def recall(self, key: Hashable | None, derive: Callable[[], _T]) -> _T:
+        """For what follows from a small design of factors alone, whatever its rows hold."""
+        plain = self.width <= SHARED_WIDTH and not self.numeric_columns
+        return self._memo.recall(key if plain else None, derive)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        return Memo(16)
 
     def column_labels(self) -> list[str | None]:
         return [label for term in self.terms for label in term.column_labels()]

@@ -1,5 +1,6 @@
 """The compact letter display: a letter for each largest set of levels of which no two differ."""
 
+from itertools import compress
 from string import ascii_letters
 
 import numpy as np
@@ -14,11 +15,9 @@ def compact_letters(alike: Bools) -> list[str] | None:
     sets = _maximal_cliques(alike, most=max(2 * len(alike), _FEWEST_ALLOWED))
     if sets is None:
         return None
-    size = len(alike)
-    rows = sorted((format(members, f"0{size}b")[::-1] for members in sets), reverse=True)
-    holds = np.frombuffer("".join(rows).encode(), np.uint8).reshape(len(rows), size) == ord("1")
-    names = np.array([_letter(number) for number in range(len(rows))])
-    return ["".join(names[column].tolist()) for column in holds.T]
+    rows = sorted((format(members, f"0{len(alike)}b")[::-1] for members in sets), reverse=True)
+    names = [_letter(number) for number in range(len(rows))]
+    return ["".join(compress(names, map("1".__eq__, holds))) for holds in zip(*rows, strict=True)]
 
 
 def _letter(number: int) -> str:

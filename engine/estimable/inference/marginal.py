@@ -52,6 +52,19 @@ class Family(NamedTuple):
 
 
 def families(fit: Fit, request: MarginalRequest, context: Context) -> list[Family]:
+    def derive() -> tuple[list[Family], Context]:
+        return _families(fit, request, remarks := Context()), remarks
+
+    plain = request.weighting == "equal" and not (request.at or fit.model.outcomes)
+    key = (tuple(request.of), tuple(request.by)) if plain else None
+    found, remarks = fit.design.recall(key, derive)
+    context.levels |= remarks.levels
+    for note in remarks.notes:
+        context.note(note.code, note.message)
+    return found
+
+
+def _families(fit: Fit, request: MarginalRequest, context: Context) -> list[Family]:
     of, by = _shown_factors(fit, request)
     slots, means = marginal_means(fit.model, [*by, *of], request.at, request.weighting)
     _note_interactions(fit, of, by, context)

@@ -31,9 +31,11 @@ def term_hypotheses(
     fit: Fit, ss_type: int, at: Mapping[str, float], context: Context
 ) -> list[Hypothesis]:
     note_empty_cells(fit, context)
-    fit.model.typical_row(at, [])  # a mistyped name is refused under every type
+    if at:
+        fit.model.typical_row(at, [])  # a mistyped name is refused under every type
     if ss_type == 3:
-        return list(hypotheses.partial(fit, at, context))
+        key = "Type III" if fit.structure.kept.all() else None
+        return fit.design.recall(key, lambda: list(hypotheses.partial(fit, at, context)))
     return list(hypotheses.sequential(fit) if ss_type == 1 else hypotheses.marginal(fit))
 
 

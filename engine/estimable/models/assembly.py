@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame
-from math import prod
 from estimable.core.memo import Memo
-from estimable.design.options import DEFAULT_OPTIONS
 from estimable.design.design import SHARED_WIDTH, Design, RandomTerm
 from estimable.design.formula import Formula, Term, Variable, term_label
+from estimable.design.options import DEFAULT_OPTIONS
 from estimable.design.predictors import Categorical, Covariate, Predictor
 from estimable.models.model import Model
 from estimable.models.request import ModelOptions
@@ -32,7 +32,10 @@ class Assembly:
         if not formula.terms:
             raise Refusal("invalid_formula", "The model has no terms. Add one, or 1.")
         response = Covariate.learn(formula.response, self.frame)
-        design = _designs.recall(self._signature(formula), lambda: self._design(formula.terms, formula.variables, formula.offsets))
+        design = _designs.recall(
+            self._signature(formula),
+            lambda: self._design(formula.terms, formula.variables, formula.offsets),
+        )
         y, weights, outcomes = read_response(response, self.options, self.frame)
         random = tuple(self._random(formula))
         return Model(

@@ -29,7 +29,7 @@ def f_tail(statistic: Floats | float, df: float, df_error: Floats | float) -> Fl
     tail: Floats = special.fdtrc(df, df_error, statistic)
     if df == inf:
         tail = special.chdtr(df_error, df_error / statistic)
-    elif np.isinf(df_error).any():
+    elif np.isinf(df_error).any() if isinstance(df_error, np.ndarray) else df_error == inf:
         tail = np.where(np.isinf(df_error), special.chdtrc(df, df * statistic), tail)
     return tail
 
