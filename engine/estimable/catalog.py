@@ -12,12 +12,16 @@ from estimable.analyses.diagnostics import diagnostics
 from estimable.analyses.matrix import matrix
 from estimable.analyses.means import means
 from estimable.analyses.posthoc import posthoc
+from estimable.analyses.power import power
+from estimable.analyses.power_simulation import power_simulation
+from estimable.analyses.precision import precision
 from estimable.analyses.predict import predict
 from estimable.analyses.regression import regression
 from estimable.analyses.report import report
 from estimable.analyses.select import select
 from estimable.analyses.t_test import t_test
 from estimable.analyses.trend import trend
+from estimable.analyses.variance_components import variance_components
 from estimable.analyses.variance_test import variance_test
 from estimable.core.analysis import Analysis
 
@@ -38,7 +42,11 @@ _ANALYSES: list[Analysis[Any]] = [
     diagnostics,
     report,
     matrix,
+    variance_components,
+    power,
+    power_simulation,
     calibration,
+    precision,
 ]
 
 CATALOG = {analysis.name: analysis for analysis in _ANALYSES}

@@ -50,12 +50,12 @@ def remarked(fit: Fit, context: Context) -> Fit:
     fit.remark(context)
     if len(outcomes := fit.model.outcomes) == 1:
         context.note("event", f"The model is of the probability of {quote(outcomes[0])}.")
-    _note_aliased(fit, context)
+    note_aliased(fit, context)
     _note_few_clusters(fit, context)
     return fit
 
 
-def _note_aliased(fit: Fit, context: Context) -> None:
+def note_aliased(fit: Fit, context: Context) -> None:
     if fit.structure.kept.all():
         return
     columns = zip(fit.design.column_labels(), fit.structure.kept, strict=True)

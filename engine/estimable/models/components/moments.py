@@ -44,6 +44,12 @@ def confounded(labels: Sequence[str]) -> Refusal:
     )
 
 
+def require_terms(count: int) -> None:
+    if not count:
+        detail = "Each random term has one row in each level, so only the residual is left."
+        raise Refusal("invalid_design", f"{detail} Add replicates within the levels.")
+
+
 def mean_weights(squares: Floats | Sequence[float], n: int) -> Floats:
     """What each variance adds to that of the mean, from each term's Σn²."""
     weights: Floats = np.append(squares, n) / n**2

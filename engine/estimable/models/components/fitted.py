@@ -1,0 +1,82 @@
+"""Variance components of a model in memory: by likelihood, or by Henderson's method III."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from estimable.core.arrays import Floats
+from estimable.core.context import Context
+from estimable.models.components.decomposition import Decomposition, LevelEffects
+from estimable.models.components.moments import mean_weights
+from estimable.models.components.prediction import predict_effects
+from estimable.models.components.rows import split
+from estimable.models.components.sequential import Columns, mean_squares, plan_steps
+from estimable.models.fitting import fit_model, note_aliased, remarked
+from estimable.models.linear import LinearFit
+from estimable.models.mixed.fit import MixedFit
+from estimable.models.mixed.small_sample import parameter_root
+from estimable.models.model import Model
+
+
+def by_likelihood(model: Model, context: Context) -> Decomposition:
+    fit = remarked(fit_model(model), context)
+    assert isinstance(fit, MixedFit)
+    error = fit.covariance.dispersion
+    variances = np.array([*(fit.covariances[term][0, 0] for term in model.random), error])
+    # From the errors in (γ, log σ²) to those in the variances.
+    jacobian = np.zeros((len(variances),) * 2)
+    for place, placed in enumerate(fit.point.problem.terms):
+        jacobian[model.random.index(placed.term), place] = error * placed.whitening[0, 0] ** 2
+    jacobian[:, -1] = variances
+    return Decomposition(
+        [term.label for term in model.random],
+        variances,
+        float(model.y.mean()),
+        _mean_weights(model),
+        lambda _: _levels(model, [fit.effects[term][:, 0] for term in model.random]),
+        jacobian @ parameter_root(fit.point, expected=True),
+    )
+
+
+def by_mean_squares(model: Model, context: Context) -> Decomposition:
+    steps = plan_steps([term.cells for term in model.random], model.design.width)
+    ordinary = fit_model(replace(model, random=()))
+    assert isinstance(ordinary, LinearFit)
+    note_aliased(ordinary, context)
+    columns = Columns.of(model, ordinary)
+    squares = mean_squares(model, ordinary, columns, steps)
+
+    def effects(variances: Floats) -> list[LevelEffects]:
+        z = sparse.hstack(columns.random, format="csr")
+        gram = z.T @ z
+        weights = split(gram.diagonal(), [term.cells.count for term in model.random])
+        on_fixed, totals = z.T @ columns.fixed, z.T @ columns.residuals
+        return _levels(model, predict_effects(variances, weights, gram.dot, on_fixed, totals))
+
+    return Decomposition(
+        [term.label for term in model.random],
+        squares.variances(),
+        float(model.y.mean()),
+        _mean_weights(model),
+        effects,
+        squares.error_root(),
+        squares,
+    )
+
+
+def _mean_weights(model: Model) -> Floats:
+    counts = [np.bincount(term.cells.codes) for term in model.random]
+    weights = mean_weights([float(own @ own) for own in counts], model.n)
+    if model.weights is not None:
+        weights[-1] *= (1 / model.weights).mean()
+    return weights
+
+
+def _levels(model: Model, predicted: Sequence[Floats]) -> list[LevelEffects]:
+    centred, found = model.y - model.y.mean(), []
+    for term, own in zip(model.random, predicted, strict=True):
+        counts, totals = np.bincount(term.cells.codes), np.bincount(term.cells.codes, centred)
+        found.append(LevelEffects(term.cells.factors, counts, totals / counts, own))
+    return found
