@@ -1,0 +1,1 @@
+"""Power: exact where a noncentral distribution gives it, and by simulation elsewhere."""

@@ -1,0 +1,195 @@
+"""What `anova` and `posthoc` will ask of an experiment, and their verdicts on many at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from estimable.core.arrays import Bools, Floats
+from estimable.core.context import Context
+from estimable.core.errors import Refusal
+from estimable.design.functions import LinearFunctions
+from estimable.design.predictors import index_of
+from estimable.inference.estimates import evaluate, note_not_estimable
+from estimable.inference.marginal import Family, MarginalRequest, families
+from estimable.inference.multiplicity import adjust_p, alpha_each
+from estimable.inference.power.study import PlannedComparisons, Study
+from estimable.inference.terms import note_untestable, term_hypotheses
+from estimable.models.fit import Fit, Hypothesis
+from estimable.models.linear import LinearFit, fit_linear
+from estimable.models.model import Model
+from estimable.numerics import dunnett
+from estimable.numerics.distributions import f_critical, t_critical, t_p_value
+from estimable.numerics.studentized_range import range_quantile
+from estimable.numerics.triangle import row_norms
+
+Roots = Callable[[int], Floats]
+"""For a replicate, a root of the covariance of its pairs."""
+
+
+class Verdicts(NamedTuple):
+    """A row for each replicate. NaN is a test that could not be made."""
+
+    p_values: Floats
+    """Of each term."""
+    differing: Floats
+    """1 or 0 for each pair."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The comparisons of one family."""
+
+    plan: PlannedComparisons
+    alpha: float
+    family: Family
+    differences: LinearFunctions
+    matrix: Floats
+    """The differences, on the orthonormal basis of the design. NaN where not estimable."""
+    _dunnett: dict[float, float] = field(default_factory=dict)
+
+    def differing(
+        self, statistic: Floats, df: Floats | float, roots: Roots | None = None
+    ) -> Floats:
+        """Without `roots`, the pairs are correlated as in least squares."""
+        df, tested = np.broadcast_to(df, statistic.shape), ~np.isnan(statistic)
+        method, found = self.plan.method, np.zeros(statistic.shape)
+        sided = {"two_sided": np.abs, "greater": np.positive, "less": np.negative}
+        size = sided[self.plan.alternative](statistic)
+        if method == "holm" or method == "fdr":
+            p_values = t_p_value(statistic, df, "two_sided")
+            found[:] = [adjust_p(method, row) < self.alpha for row in p_values]
+        elif method == "dunnett" and roots:
+            found[:] = self._against_control(size, df, roots)
+        else:
+            counts = np.broadcast_to(self._family_sizes(tested)[:, None], tested.shape)
+            for count in np.unique(counts[tested]).tolist():
+                own = tested & (counts == count)
+                distinct, place = np.unique(df[own], return_inverse=True)
+                found[own] = size[own] > self._critical(count, distinct)[place]
+        return np.where(tested, found, nan)
+
+    def _family_sizes(self, tested: Bools) -> Floats:
+        """A family counts the means, or the pairs, that a replicate can estimate."""
+        assert self.differences.pairs
+        known = ~np.isnan(self.matrix[:, 0])
+        if self.plan.method == "games_howell":  # a mean without a variance still counts
+            tested = np.broadcast_to(known, tested.shape)
+        elif self.plan.method not in ("tukey", "scheffe"):
+            return np.asarray(tested.sum(axis=1))
+        members = np.eye(len(self.family.means))[np.array(self.differences.pairs)].sum(axis=0)
+        return np.asarray(np.count_nonzero(tested @ members, axis=1))
+
+    def _critical(self, count: int, df: Floats) -> Floats:
+        match self.plan.method:
+            case "tukey" | "games_howell":
+                return range_quantile(self.alpha, count, df) / sqrt(2)
+            case "scheffe":
+                return np.sqrt((count - 1) * f_critical(self.alpha, count - 1, df))
+            case "bonferroni" | "sidak" as method:
+                return t_critical(alpha_each(method, self.alpha, count), df)
+            case "dunnett":
+                return np.array([self._dunnett_critical(value) for value in df.tolist()])
+        return t_critical(self.alpha, df)
+
+    def _dunnett_critical(self, df: float) -> float:
+        if df not in self._dunnett:
+            correlation = _correlation(self.matrix[~np.isnan(self.matrix[:, 0])])
+            both = self.plan.alternative == "two_sided"
+            found = dunnett.dunnett_quantile(self.alpha, correlation, np.array([df]), both)
+            self._dunnett[df] = float(found[0])
+        return self._dunnett[df]
+
+    def _against_control(self, size: Floats, df: Floats, roots: Roots) -> Floats:
+        """Only a p-value between the single one and Bonferroni's needs the multivariate t."""
+        both, tested = self.plan.alternative == "two_sided", ~np.isnan(size)
+        single = t_p_value(size, df, "two_sided" if both else "greater")
+        p_values = single * tested.sum(axis=1, keepdims=True)
+        undecided = (single < self.alpha) & (p_values >= self.alpha)
+        for i in np.flatnonzero(undecided.any(axis=1)).tolist():
+            own, correlation = undecided[i], _correlation(roots(i)[tested[i]])
+            p_values[i, own] = dunnett.dunnett_tail(size[i, own], correlation, df[i, own], both)
+        return (p_values < self.alpha).astype(np.float64)
+
+
+def _correlation(root: Floats) -> Floats:
+    unit: Floats = root / row_norms(root)[:, None]
+    return unit @ unit.T
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    template: LinearFit
+    """Hypotheses and means depend on the design alone, so any fit of it gives them."""
+    hypotheses: list[Hypothesis]
+    pairs: list[Pairs]
+
+    @classmethod
+    def of(cls, study: Study, model: Model, context: Context) -> "Questions":
+        fit, plan = fit_linear(model), study.posthoc
+        asked = [h for h in term_hypotheses(fit, 3, {}, context) if h.term.predictors]
+        labels, tests = [h.term.label for h in asked], [fit.test_term(h) for h in asked]
+        note_untestable(fit, labels, tests, context)
+        if plan is None:
+            return cls(fit, asked, [])
+        linear = study.family == "gaussian" and not study.random
+        if plan.method == "games_howell_residual" or (plan.method == "games_howell" and not linear):
+            detail = "Of the Games-Howell methods, games_howell is simulated, for linear models."
+            raise Refusal("unsupported", f"{detail} Choose another `method`.", "/posthoc/method")
+        request = MarginalRequest.model_construct(of=plan.of, by=plan.by)
+        try:
+            found = families(fit, request, context)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, refusal.detail, "/posthoc") from None
+        return cls(fit, asked, [_pairs(plan, study.alpha, fit, f, context) for f in found])
+
+    def basis(self) -> Floats:
+        """(the model's rows, rank): the design's columns, orthonormal under the rows' weights."""
+        fit = self.template
+        return fit.design.encode(fit.model.frame).T @ fit.solution.inverse
+
+    def on_basis(self, hypothesis: Hypothesis) -> Floats:
+        return hypothesis.matrix @ self.template.solution.inverse
+
+    def verdicts(self, p_values: list[Floats], differing: list[Floats]) -> Verdicts:
+        terms = np.column_stack(p_values)
+        return Verdicts(terms, np.hstack([terms[:, :0], *differing]))
+
+    def judge_fit(self, make: Callable[[], Fit]) -> Verdicts:
+        """One replicate, by the same calls as `anova` and `posthoc`."""
+        p_values = [np.full(1, nan) for _ in self.hypotheses]
+        differing = [np.full((1, len(pairs.matrix)), nan) for pairs in self.pairs]
+        try:
+            fit = make()
+            differing = [_differing_in(fit, pairs) for pairs in self.pairs]
+            p_values = [np.full(1, fit.test_term(h).p_value) for h in self.hypotheses]
+        except Refusal:
+            pass  # what is left as NaN is counted as untested
+        return self.verdicts(p_values, differing)
+
+
+def _differing_in(fit: Fit, pairs: Pairs) -> Floats:
+    found = evaluate(fit, pairs.differences)
+    return pairs.differing(
+        found.statistic()[None], found.df, lambda _: pairs.differences.times(fit.covariance.root)
+    )
+
+
+def _pairs(
+    plan: PlannedComparisons, alpha: float, fit: Fit, family: Family, context: Context
+) -> Pairs:
+    labels = tuple(family.means.labels)
+    first, second = np.triu_indices(len(labels), 1)
+    if plan.method == "dunnett":
+        named = labels[0] if plan.control is None else plan.control
+        control = index_of(named, ":".join(plan.of), labels)
+        first = np.delete(np.arange(len(labels)), control)
+        second = np.full(len(first), control)
+    differences = family.means.differences(first, second)
+    matrix = differences.times(fit.solution.inverse)
+    if (unknown := ~fit.estimable(differences)).any():
+        matrix[unknown] = nan
+        note_not_estimable("the pairs whose power is null", context)
+    return Pairs(plan, alpha, family, differences, matrix)
