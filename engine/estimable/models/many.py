@@ -1,6 +1,7 @@
 """One design matrix of any rank, fitted to many responses at once."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class ManyFit:
     def df(self) -> int:
         return len(self.rows) - len(self.basis)
 
-    @property
+    @cached_property
     def sigma(self) -> Floats:
         return np.sqrt(self.sum_sq / self.df) if self.df else np.full(len(self.sum_sq), np.nan)
 
@@ -81,7 +82,7 @@ def fit_many(x: Floats, y: Floats, rows: Ints, responses: Ints | slice) -> ManyF
         noise = _ARITHMETIC_NOISE * spread + EPSILON * size
         effects[:, block], sum_sq[block] = own, np.where(left <= noise**2, 0 * left, left)
 
-    map_blocks(fit_block, row_blocks(y.shape[1], 4 * len(x)))
+    map_blocks(fit_block, row_blocks(y.shape[1], 2 * len(x)))
     return ManyFit(rows, responses, geometry, columns.T, inverse, effects, sum_sq)
 
 

@@ -1,5 +1,6 @@
 """Tails and quantiles of t and F. Infinite degrees of freedom give z and chi-square."""
 
+from functools import lru_cache
 from math import inf
 
 import numpy as np
@@ -8,16 +9,43 @@ from scipy import special
 from estimable.core.arrays import Floats
 from estimable.core.request import Alternative
 
+# With this many statistics on one df, interpolating is several times faster, and as exact.
+_MANY_STATISTICS = 20_000
+_KNOTS_PER_UNIT, _LAST_KNOT = 1_024, 8
+
 
 def t_p_value(statistic: Floats, df: Floats | float, alternative: Alternative) -> Floats:
-    match alternative:
-        case "two_sided":
-            p: Floats = 2 * special.stdtr(df, -np.abs(statistic))
-        case "less":
-            p = special.stdtr(df, statistic)
-        case "greater":
-            p = special.stdtr(df, -statistic)
-    return p
+    if alternative == "two_sided":
+        return 2 * _t_tail(np.abs(statistic), df)
+    return _t_tail(statistic if alternative == "greater" else -statistic, df)
+
+
+def _t_tail(t: Floats, df: Floats | float) -> Floats:
+    tail: Floats
+    if np.size(t) < _MANY_STATISTICS or isinstance(df, np.ndarray) or not df > 0:
+        tail = special.stdtr(df, -t)
+        return tail
+    beyond = ~(np.abs(t) < _LAST_KNOT)
+    position = (np.where(beyond, 0, t) + _LAST_KNOT) * _KNOTS_PER_UNIT
+    knot = position.astype(np.intp)
+    position -= knot
+    cubics = _log_tail_cubics(df)
+    tail = cubics[0].take(knot, mode="clip")
+    for coefficients in cubics[1:]:
+        tail *= position
+        tail += coefficients.take(knot, mode="clip")
+    np.exp(tail, out=tail)
+    tail[beyond] = special.stdtr(df, -t[beyond])
+    return tail
+
+
+@lru_cache(maxsize=8)
+def _log_tail_cubics(df: float) -> Floats:
+    """Through each four neighbouring knots, for the middle interval; the highest power first."""
+    last = _LAST_KNOT * _KNOTS_PER_UNIT
+    values = np.log(special.stdtr(df, -np.arange(-last - 1, last + 3) / _KNOTS_PER_UNIT))
+    first, second, third = (np.diff(values, order)[: 2 * last + 1] for order in (1, 2, 3))
+    return np.array([third / 6, second / 2, first + second / 2 - third / 6, values[1:-2]])
 
 
 def t_critical(alpha: float, df: Floats | float, alternative: Alternative = "two_sided") -> Floats:

@@ -18,7 +18,6 @@ from estimable.inference.joint import consistent_rows
 from estimable.inference.multiplicity import adjust_p
 from estimable.inference.weights import Contrast
 from estimable.models.many import ManyFit
-from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.distributions import f_tail, t_critical, t_p_value
 from estimable.numerics.permutation import FreedmanLane, shuffles
 from estimable.numerics.replicates import exceedance_p, replicate
@@ -27,7 +26,6 @@ from estimable.numerics.triangle import back_solve, row_norms, triangle_of
 _Columns = dict[str, Any]
 
 _SIGNS = {"two_sided": 0, "greater": 1, "less": -1}
-_TAIL_WIDTH = 32  # makes blocks of p-values long enough to be worth a thread
 
 
 def test_contrasts(
@@ -54,13 +52,17 @@ def test_contrasts(
         return {
             "response": Factor(response, problem.names),
             "name": Factor(name, tuple(tests[i].contrast.name for i in chosen)),
-            **{key: np.stack([part[key] for part in parts], axis=1).ravel() for key in parts[0]},
+            **{key: _interleaved([part[key] for part in parts]) for key in parts[0]},
         }
 
     return (
         ResponseContrasts(**single) if (single := long(joint=False)) else None,
         ResponseJointTests(**several) if (several := long(joint=True)) else None,
     )
+
+
+def _interleaved(columns: list[Floats]) -> Floats:
+    return columns[0] if len(columns) == 1 else np.stack(columns, axis=1).ravel()
 
 
 class _Test:
@@ -82,10 +84,9 @@ class _Test:
             self.df,
         )
         statistic = estimates.statistic(self.value)
-        blocks = row_blocks(len(statistic), _TAIL_WIDTH)
-        p_value = map_blocks(lambda b: t_p_value(statistic[b], self.df[b], side), blocks)
+        p_value = problem.gather(lambda fit: t_p_value(statistic[fit.responses], fit.df, side))
         critical = problem.gather(lambda fit: t_critical(1 - confidence, fit.df, side))
-        return dict(estimates.columns_with(statistic, np.concatenate(p_value), critical, side))
+        return dict(estimates.columns_with(statistic, p_value, critical, side))
 
     def joint(self) -> _Columns:
         count = len(self.matrix)

@@ -1,6 +1,7 @@
 """A raw design matrix and its responses, as a request gives them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -88,6 +89,7 @@ class MatrixRequest(Request):
         return y, names or numbered(y.shape[1])
 
 
+@lru_cache(maxsize=4)
 def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(1, count + 1)))
 
