@@ -3,6 +3,7 @@
 from typing import Any
 
 from estimable.analyses.anova import anova
+from estimable.analyses.bootstrap import bootstrap
 from estimable.analyses.calibration import calibration
 from estimable.analyses.compare import compare
 from estimable.analyses.contrasts import contrasts
@@ -11,6 +12,8 @@ from estimable.analyses.describe import describe
 from estimable.analyses.diagnostics import diagnostics
 from estimable.analyses.matrix import matrix
 from estimable.analyses.means import means
+from estimable.analyses.nonadditivity import nonadditivity
+from estimable.analyses.permutation import permutation
 from estimable.analyses.posthoc import posthoc
 from estimable.analyses.power import power
 from estimable.analyses.power_simulation import power_simulation
@@ -18,6 +21,7 @@ from estimable.analyses.precision import precision
 from estimable.analyses.predict import predict
 from estimable.analyses.regression import regression
 from estimable.analyses.report import report
+from estimable.analyses.robust_design import robust_design
 from estimable.analyses.select import select
 from estimable.analyses.t_test import t_test
 from estimable.analyses.trend import trend
@@ -45,6 +49,10 @@ _ANALYSES: list[Analysis[Any]] = [
     variance_components,
     power,
     power_simulation,
+    bootstrap,
+    permutation,
+    nonadditivity,
+    robust_design,
     calibration,
     precision,
 ]

@@ -32,3 +32,16 @@ RUNS: dict[str, Any] = {
         ],
     }
 }
+
+SITES: dict[str, Any] = {
+    "columns": {
+        "variety": ["Alba"] * 4 + ["Brio"] * 4 + ["Cora"] * 4 + ["Dune"] * 4,
+        "site": ["coast", "hill", "marsh", "plain"] * 4,
+        "yield": [
+            *(31.2, 27.9, 24.1, 36.8),
+            *(38.5, 33.0, 27.2, 47.1),
+            *(27.4, 25.8, 22.9, 30.6),
+            *(35.9, 30.1, 26.4, 41.7),
+        ],
+    }
+}

@@ -52,7 +52,9 @@ class Frame:
         return Frame(len(part), self.values, factors, part, self.source)
 
     def keep(self, wanted: Bools) -> "Frame":
-        places = np.flatnonzero(wanted)
+        return self.take(np.flatnonzero(wanted))
+
+    def take(self, places: Ints) -> "Frame":
         factors = {name: factor.take(places) for name, factor in self.factors.items()}
         rows = self.rows
         kept = places + rows.start if isinstance(rows, range) else rows[places]

@@ -71,7 +71,7 @@ GLOSSARY = {
     "p_gg": "The p-value with Greenhouse and Geisser's correction.",
     "p_hf": "The p-value with Huynh and Feldt's correction.",
     # A model as a whole
-    "rank": "The number of independent columns in the design.",
+    "rank": "The number of independent columns in the design; of a setting, its place from 1.",
     "df_residual": "The residual degrees of freedom.",
     "sigma": "The residual standard deviation.",
     "r_squared": "The share of the null deviance that the model explains.",
@@ -135,6 +135,17 @@ GLOSSARY = {
     "coefficient": "The multiple of the source's variance in the term's expected mean square.",
     "shrinkage": "The share of a level's deviation from the mean that `shrunken` keeps.",
     "shrunken": "The level's mean less the overall mean, times `shrinkage`.",
+    # Resampling and structured interaction
+    "scheme": "What was resampled.",
+    "interval": "How the limits were found from the replicates.",
+    "bias": "The replicates' mean less the estimate.",
+    "replicates": "The number of random replicates, failed ones included.",
+    "failed": "The replicates that gave no estimate.",
+    "component": "The bilinear component, from 1.",
+    "singular_value": "The size of the component, whose scores are unit vectors.",
+    "score": "The level's entry in the component's unit vector.",
+    "noise_sd": "The SD of the setting's means over the noise cells.",
+    "worst": "The setting's mean in the least favourable noise cell.",
     # Laboratories
     "measure": "`repeatability` or `within_lab`.",
     "back_calculated": "The concentration that the curve reads from a standard's response.",

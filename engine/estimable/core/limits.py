@@ -51,6 +51,15 @@ SIMULATED_CELLS = Limit(1_024, "`cells`", "Leave out a factor that does not bear
 SIMULATED_PAIRS = Limit(5_000, "pairs to simulate", "Name fewer factors in `of`, or use dunnett.")
 SIMULATED_ROWS = Limit(1_000_000, "rows in random groups", "Simulate the groups' means instead.")
 SIMULATION_SECONDS = Limit(20_000, "seconds of work, by estimate", "Ask for fewer `replicates`.")
+REPLICATE_VALUES = Limit(
+    50_000_000, "replicates times statistics", "Ask for fewer `replicates`, or fewer means."
+)
+RESAMPLED_VALUES = Limit(
+    200_000_000,
+    "rows times design columns to hold while resampling",
+    "With this much data, a robust `vcov` in regression or anova gives the same answer.",
+)
+BILINEAR_LEVELS = Limit(2_000, "levels in both factors", "Ask for the table `tukey` alone.")
 CORRELATED_COLUMNS = Limit(2_000, "columns", "Send them in several requests.")
 FORMULAS = Limit(100, "formulas", "Compare fewer at a time.")
 SELECTION_TERMS = Limit(

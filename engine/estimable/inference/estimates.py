@@ -114,7 +114,7 @@ def evaluate(fit: Fit, functions: LinearFunctions) -> Estimates:
 
 def explain_nulls(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:
     if (unknown := np.isnan(estimates.estimate)).any():
-        note_not_estimable(_name_some(label, unknown), context)
+        note_not_estimable(name_some(label, unknown), context)
     note_missing_errors(fit, estimates, label, context)
 
 
@@ -132,18 +132,18 @@ def note_missing_errors(fit: Fit, estimates: Estimates, label: Labeller, context
     if (constant := estimates.std_error == 0).any():
         context.note(
             "zero_variance",
-            f"Tests and intervals of {_name_some(label, constant)} are null: the rows behind "
+            f"Tests and intervals of {name_some(label, constant)} are null: the rows behind "
             "it are constant, or the model itself fixes its value.",
         )
     if (lone := np.isnan(estimates.std_error) & ~np.isnan(estimates.estimate)).any():
         context.note(
             "no_residual_df",
-            f"{_name_some(label, lone)} rests on a row that the model fits exactly, such as a "
+            f"{name_some(label, lone)} rests on a row that the model fits exactly, such as a "
             "group of one. Its own variance is unknown, so the standard error is null.",
         )
 
 
-def _name_some(label: Labeller, chosen: Bools) -> str:
+def name_some(label: Labeller, chosen: Bools) -> str:
     rows = np.flatnonzero(chosen)
     more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
     return listing([label(row) for row in rows[:_NAMED]]) + more

@@ -12,7 +12,7 @@ from estimable.models.mixed.fit import fit_mixed
 from estimable.models.model import Model
 from estimable.models.request import Clustered, ModelRequest
 
-_FEW_CLUSTERS = 20
+FEW_CLUSTERS = 20
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
@@ -77,9 +77,9 @@ def _note_few_clusters(fit: Fit, context: Context) -> None:
                 f"{count} clusters cannot test more than {count - 1} coefficients at once, so the "
                 "overall test is null.",
             )
-        if count < _FEW_CLUSTERS:
+        if count < FEW_CLUSTERS:
             context.note(
                 "few_clusters",
                 f"{quote(vcov.cluster)} has only {count} clusters. With fewer than about "
-                f"{_FEW_CLUSTERS}, clustered standard errors tend to be too small.",
+                f"{FEW_CLUSTERS}, clustered standard errors tend to be too small.",
             )

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats
+from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
@@ -59,8 +59,11 @@ class Model:
         return 0.0 if self.weights is None else float(np.log(self.weights).sum())
 
     def keep(self, rows: Bools) -> "Model":
+        return self.take(np.flatnonzero(rows))
+
+    def take(self, rows: Ints) -> "Model":
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, frame=self.frame.keep(rows), y=self.y[rows], weights=weights)
+        return replace(self, frame=self.frame.take(rows), y=self.y[rows], weights=weights)
 
     def times(self, directions: Floats, rows: Bools) -> Floats:
         """X·directions on some rows."""

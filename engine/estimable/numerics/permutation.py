@@ -16,28 +16,31 @@ class FreedmanLane:
     """Permuting the null model's residuals is permuting the rows of the basis the other way."""
 
     basis: Floats
-    """(rank, n), orthonormal, with the tested directions first."""
-    tested: int
+    """(rank, n), orthonormal."""
+    tested: Floats
+    """(df, rank), orthonormal: the directions in it that the null model lacks."""
     residuals: Floats
     """(responses, n): those of the null model, of unit length."""
 
     @classmethod
     def of(cls, basis: Floats, hypothesis: Floats, value: Floats, y: Floats) -> "FreedmanLane":
         """For the null `hypothesis`·(`basis`·y) = `value`, with a row of y for each response."""
-        rotation, triangle = np.linalg.qr(hypothesis.T, mode="complete")
-        count = len(hypothesis)
-        signs = np.ones(len(basis))
-        signs[:count] = np.sign(triangle.diagonal())
-        basis = (rotation * signs).T @ basis
-        offset = back_solve(triangle[:count] * signs[:count, None], value, transposed=True)
-        residuals = y - (y @ basis[count:].T) @ basis[count:] - offset @ basis[:count]
-        return cls(basis, count, residuals / row_norms(residuals)[:, None])
+        directions, triangle = np.linalg.qr(hypothesis.T)
+        signs, effects = np.sign(triangle.diagonal()), y @ basis.T
+        tested = (directions * signs).T
+        offset = back_solve(triangle * signs[:, None], value, transposed=True)
+        residuals = y - (effects - (effects @ tested.T - offset) @ tested) @ basis
+        return cls(basis, tested, residuals / row_norms(residuals)[:, None])
 
     def largest(self, orders: Ints, sign: int = 0, flips: Ints | None = None) -> Floats:
         """For each order of the rows, the largest F over the responses; with a sign, ±t·|t|.
 
         `flips`, in the shape of `orders`, also multiplies each row by 1 or -1.
         """
+        if len(self.residuals) == 1 and flips is None:  # less to move than the basis
+            moved = np.empty(orders.shape)
+            np.put_along_axis(moved, orders, self.residuals, axis=1)
+            return self._largest_of((self.basis @ moved.T)[:, :, None], sign)
         step = max(_BATCH_VALUES // self.basis.size, 1)
         step = step if len(self.residuals) < 64 else min(step, 64)
         parts = []
@@ -52,17 +55,20 @@ class FreedmanLane:
         stacked = bases.reshape(rank * count, n)
 
         def of_block(responses: slice) -> Floats:
-            effects = (stacked @ self.residuals[responses].T).reshape(rank, count, -1)
-            left = 1 - np.einsum("ijk,ijk->jk", effects, effects)
-            own = effects[: self.tested]
-            explained = (
-                sign * own[0] * np.abs(own[0]) if sign else np.einsum("ijk,ijk->jk", own, own)
-            )
-            largest: Floats = (explained / np.maximum(left, 1e-15)).max(axis=1)
-            return largest
+            effects = stacked @ self.residuals[responses].T
+            return self._largest_of(effects.reshape(rank, count, -1), sign)
 
-        ratios = map_blocks(of_block, row_blocks(len(self.residuals), 4 * rank * count))
-        f: Floats = np.max(ratios, axis=0) * (n - rank) / self.tested
+        f: Floats = np.max(
+            map_blocks(of_block, row_blocks(len(self.residuals), 4 * rank * count)), axis=0
+        )
+        return f
+
+    def _largest_of(self, effects: Floats, sign: int) -> Floats:
+        """From (rank, orders, responses)."""
+        (rank, n), own = self.basis.shape, np.tensordot(self.tested, effects, 1)
+        left = 1 - np.einsum("ijk,ijk->jk", effects, effects)
+        explained = sign * own[0] * np.abs(own[0]) if sign else np.einsum("ijk,ijk->jk", own, own)
+        f: Floats = (explained / np.maximum(left, 1e-15)).max(axis=1) * (n - rank) / len(own)
         return f
 
 

@@ -6,13 +6,17 @@ import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Host
+from estimable.numerics.blocks import map_blocks
+
+Draw = Callable[[np.random.Generator, int], Floats]
+"""That many replicates, along the first axis."""
 
 _CHUNK_OPERATIONS = 2e9
 _CHUNK_SIZES = (8, 4_096)
 
 
 def replicate(
-    draw: Callable[[np.random.Generator, int], Floats],
+    draw: Draw,
     replicates: int,
     seed: int,
     operations_each: float,
@@ -25,6 +29,21 @@ def replicate(
         return draw(np.random.default_rng([seed, number]), min(size, replicates - number * size))
 
     return np.concatenate(host.map(chunk, -(-replicates // size)))
+
+
+def in_batches(draw: Draw, batch: int, threaded: bool = True) -> Draw:
+    """A few replicates at a time. Each batch has a seed of its own, so threads change nothing."""
+
+    def of_chunk(generator: np.random.Generator, count: int) -> Floats:
+        key = int(generator.integers(2**63))
+
+        def of_batch(part: slice) -> Floats:
+            return draw(np.random.default_rng([key, part.start]), part.stop - part.start)
+
+        parts = [slice(start, min(start + batch, count)) for start in range(0, count, batch)]
+        return np.concatenate(map_blocks(of_batch, parts) if threaded else [*map(of_batch, parts)])
+
+    return of_chunk
 
 
 def exceedance_p(observed: Floats, simulated: Floats) -> Floats:

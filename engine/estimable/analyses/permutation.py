@@ -1,0 +1,155 @@
+from collections.abc import Sequence
+from math import sqrt
+from typing import Any
+
+import numpy as np
+from pydantic import field_validator
+
+from estimable.analyses.examples import TRIAL
+from estimable.core import limits
+from estimable.core.analysis import analysis
+from estimable.core.arrays import Floats, Ints
+from estimable.core.context import Context
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal, listing
+from estimable.core.factor import Cells, example_rows
+from estimable.core.request import Names, Replicates, Seed
+from estimable.core.table import Count, Key, Number, Table, Tables
+from estimable.inference.terms import note_untestable, term_hypotheses
+from estimable.models.fit import Hypothesis
+from estimable.models.fitting import fit_request
+from estimable.models.linear import LinearFit, require_linear
+from estimable.models.model import require_rows
+from estimable.models.request import GroupsRequest
+from estimable.numerics.permutation import FreedmanLane, shuffles
+from estimable.numerics.replicates import exceedance_p, in_batches, replicate
+
+# In the multiplications that a matrix product would do in the same time.
+_SHUFFLE, _MOVE = 400, 60
+_BATCH_VALUES, _FEWEST = 200_000, 4
+_PER_FIT = 20  # permutations of one term
+
+
+class PermutationRequest(GroupsRequest):
+    within: Names = []
+    """Permute rows only inside the cells of these factors, which do not join the model."""
+    replicates: Replicates = 9_999
+    seed: Seed = 0
+
+    def repeated_factors(self) -> list[str]:
+        return []
+
+    def grouping_columns(self) -> list[str]:
+        return self.within
+
+    def cost(self, data: Dataset) -> float:
+        once, terms = super().cost(data), len(self.formulas_to_fit()[0].terms)
+        return once + self.replicates * (once * (1 + sqrt(terms)) / _PER_FIT + 1e-7 * terms)
+
+    @field_validator("subject")
+    @classmethod
+    def _no_subject(cls, subject: Any) -> None:
+        if subject is not None:
+            detail = "permutation is for linear models. Name the subject in `within` instead."
+            raise Refusal("unsupported", detail, "/subject")
+
+
+class PermutationTests(Table):
+    """Each term's Type III F, against its values under Freedman and Lane's permutations."""
+
+    term: Key
+    statistic: Number
+    df: Count
+    p_value: Number
+    replicates: Count
+
+
+class PermutationTables(Tables):
+    permutation: PermutationTests
+
+
+@analysis("permutation", example={"formula": "yield ~ variety*soil", "data": TRIAL})
+def permutation(request: PermutationRequest, data: Dataset, context: Context) -> PermutationTables:
+    """Test each term of a linear model without assuming normal errors."""
+    require_rows(data.is_summary, "A permutation test")
+    if request.vcov != "classical":
+        detail = "A permutation test takes errors as exchangeable, which a robust `vcov` denies."
+        raise Refusal("unsupported", f"{detail} Leave it out, or use bootstrap.", "/vcov")
+    fit = require_linear(fit_request(request, data, context), "permutation")
+    asked = [h for h in term_hypotheses(fit, 3, request.at, context) if h.term.predictors]
+    if not asked:
+        detail = "No permutation changes the mean. Add a term to test, or use bootstrap."
+        raise Refusal("invalid_design", detail)
+    labels, tests = [h.term.label for h in asked], [fit.test_term(h) for h in asked]
+    note_untestable(fit, labels, tests, context)
+    strata = fit.model.frame.cells(request.within) if request.within else None
+    if strata:
+        _check_strata(fit, asked, strata, context)
+    observed, p_value = np.array([test.f for test in tests]), np.full(len(tests), np.nan)
+    if live := np.flatnonzero(~np.isnan(observed)).tolist():
+        codes = strata.codes if strata else None
+        simulated = _permuted(fit, [asked[i] for i in live], codes, request, context)
+        p_value[live] = [
+            exceedance_p(*pair) for pair in zip(observed[live], simulated.T, strict=True)
+        ]
+    return PermutationTables(
+        permutation=PermutationTests(
+            term=labels,
+            statistic=observed,
+            df=[test.df for test in tests],
+            p_value=p_value,
+            replicates=request.replicates,
+        )
+    )
+
+
+def _permuted(
+    fit: LinearFit,
+    hypotheses: Sequence[Hypothesis],
+    strata: Ints | None,
+    request: PermutationRequest,
+    context: Context,
+) -> Floats:
+    """(replicates, terms): the F ratios."""
+    n, solution = fit.model.n, fit.solution
+    operations = n * (_SHUFFLE + len(hypotheses) * (_MOVE + fit.rank))
+    limits.RESAMPLED_VALUES.check(n * (fit.rank + len(hypotheses)))
+    limits.REPLICATE_VALUES.check(len(hypotheses) * request.replicates)
+    limits.REPLICATE_WORK.check(operations * request.replicates)
+    units = fit.units(rows=True)
+    basis = units.basis(fit.design, solution, slice(0, n))
+    # Residuals are tested against minus the estimates, so that a large mean costs no digits.
+    nulls = [
+        FreedmanLane.of(
+            basis,
+            h.matrix @ solution.inverse,
+            -h.matrix @ solution.coefficients,
+            units.residuals[None],
+        )
+        for h in hypotheses
+    ]
+
+    def of_batch(generator: np.random.Generator, count: int) -> Floats:
+        orders = shuffles(generator, count, n, strata)
+        return np.transpose([null.largest(orders) for null in nulls])
+
+    draw = in_batches(of_batch, max(_BATCH_VALUES // n, _FEWEST))
+    return replicate(draw, request.replicates, request.seed, operations, context.host)
+
+
+def _check_strata(
+    fit: LinearFit, hypotheses: Sequence[Hypothesis], strata: Cells, context: Context
+) -> None:
+    frame, within = fit.model.frame, listing(list(strata.factors))
+    if strata.count == frame.n_rows:
+        detail = f"Each cell of {within} has one row, so nothing can be permuted."
+        raise Refusal("invalid_design", f"{detail} Name fewer factors in `within`.", "/within")
+    peers = example_rows(strata.codes, strata.count)[strata.codes]
+    readings = {p: p.read(frame) for p in fit.design.predictors}
+    constant = {p for p, values in readings.items() if (values == values[..., peers]).all()}
+    if unmoved := [h.term.label for h in hypotheses if h.term.members <= constant]:
+        context.note(
+            "not_permuted",
+            f"{listing(unmoved)} is constant within {within}, so these permutations cannot test "
+            "it, and its p-value is no evidence either way. Test it on the means of those cells.",
+        )
