@@ -202,3 +202,9 @@ def test_missing_marks_leave_the_counts_of_summary_data_alone():
     cells = [{"g": g, "n": n, "mean": n / 2, "sd": 1} for g, n in [("a", 99), ("b", 5), ("c", 6)]]
     answer = analyse("anova", Source(summary=cells), formula="y ~ g", missing=[99])
     assert answer["cells"].n.tolist() == [99, 5, 6]
+
+
+def test_levels_that_differ_only_in_case_stay_apart_with_a_note():
+    answer = one_way({"g": ["spring", "Spring", "fall"] * 2, "y": [1, 2, 3, 5, 4, 7]})
+    assert len(answer["cells"]) == 3
+    assert [note.code for note in answer.notes] == ["similar_levels"]

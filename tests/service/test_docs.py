@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -25,3 +26,19 @@ def test_a_block_succeeds(server_address, block):
     script = STRICT + block.replace("localhost:8000", server_address)
     done = subprocess.run(["bash", "-c", script], cwd=ROOT, capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b""), done.stdout[-1000:]
+
+
+SCRIPTS = [
+    pytest.param(script, id=page.stem)
+    for page in [ROOT / "README.md", ROOT / "docs/python.md"]
+    for script in re.findall(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S
+    )
+]
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_python_example_prints_its_table(script):
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "variety" in done.stdout

@@ -14,6 +14,7 @@ from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells, Factor, Level, cross, example_rows
 
 _GROUPS_LISTED = 20
+_LEVELS_COMPARED = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +138,21 @@ def drop_unused_levels(frame: Frame, context: Context) -> Frame:
             used = list(compress(factor.levels, occurs.tolist()))
             factors[name] = factor.recode(np.cumsum(occurs) - 1, used)
             note_unused(name, factor.levels, occurs, context)
+        _note_similar(name, factors[name].levels, context)
     return replace(frame, factors=factors)
+
+
+def _note_similar(name: str, levels: Sequence[str], context: Context) -> None:
+    """They may be typing slips, or genotypes such as AA and Aa, so they are kept apart."""
+    spellings: dict[str, list[str]] = {}
+    for level in levels[:_LEVELS_COMPARED]:
+        spellings.setdefault(level.strip().casefold(), []).append(level)
+    if similar := [level for same in spellings.values() if len(same) > 1 for level in same]:
+        context.note(
+            "similar_levels",
+            f"Levels of {quote(name)} that differ only in case or spaces count as different "
+            f"groups: {listing(similar)}. If they are one, correct the data.",
+        )
 
 
 def note_unused(name: str, levels: Sequence[str], occurs: Bools, context: Context) -> None:
