@@ -19,6 +19,7 @@ from estimable.models.fitting import fit_request
 from estimable.models.model import summarize_cells
 from estimable.models.request import Clustered, GroupsRequest
 from estimable.models.summaries import FitSummary, RandomEffects, Totals
+from estimable.plots.means import cell_plots
 
 
 class AnovaRequest(GroupsRequest):
@@ -51,6 +52,8 @@ def anova(request: AnovaRequest, data: Dataset, context: Context) -> AnovaTables
     """Test each term of a model, with effect sizes."""
     fit = fit_request(request, data, context)
     sums = fit.sums_of_squares()
+    if request.plots:
+        context.plots |= cell_plots(fit, request.confidence)
     return AnovaTables(
         anova=term_tests(fit, request.ss_type, request.at, context),
         totals=sums.table(fit.model.n) if sums else None,

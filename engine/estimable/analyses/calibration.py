@@ -28,6 +28,7 @@ from estimable.models.linear import LinearFit, fit_linear
 from estimable.models.request import ModelOptions
 from estimable.models.summaries import FitSummary
 from estimable.numerics.triangle import row_norms
+from estimable.plots.bands import calibration_plots
 
 _WEIGHT_POWER = {"none": 0, "1/x": 1, "1/x^2": 2}
 _DETECTION, _QUANTITATION = 3.3, 10
@@ -140,7 +141,7 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
     rows, back = fit.model.frame.row_numbers(), curve.invert(fit.model.y)
     _note_unreached([f"row {row}" for row in rows[np.isnan(back)].tolist()], context)
     unknowns = request.unknowns if isinstance(request.unknowns, list) else None
-    return CalibrationTables(
+    tables = CalibrationTables(
         coefficients=coefficient_table(fit, request.confidence, context),
         fit=fit.summary(),
         tests=AssumptionTests.of_rows(
@@ -152,6 +153,12 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
         if unknowns
         else None,
     )
+    if request.plots:
+        readings = np.array([np.mean(unknown.readings) for unknown in unknowns or ()])
+        context.plots |= calibration_plots(
+            fit, curve.weight_power, tables.standards, tables.unknowns, readings, request.confidence
+        )
+    return tables
 
 
 def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> _Curve:

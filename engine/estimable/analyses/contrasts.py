@@ -32,6 +32,7 @@ from estimable.models.fitting import fit_request
 from estimable.models.unequal import with_unequal_variances
 from estimable.numerics.distributions import t_critical, t_p_value
 from estimable.numerics.triangle import row_norms
+from estimable.plots.forest import inference_forest, keys_of
 
 
 class ContrastsRequest(MarginalRequest):
@@ -127,8 +128,19 @@ def contrasts(request: ContrastsRequest, data: Dataset, context: Context) -> Con
                 joints.append(
                     (contrast.name, family.by, *_joint(fit, contrast, functions, context))
                 )
+    table = SingleContrasts.concatenate(singles)
+    if request.plots and single:
+        values = {float(contrast.values()[0]) for contrast in single}
+        context.plots["contrasts"] = inference_forest(
+            table,
+            f"Contrasts of {what}",
+            keys_of(table, "by", "name"),
+            request.confidence,
+            null=values.pop() if len(values) == 1 else None,
+            adjusted=request.adjust != "none",
+        )
     return ContrastsTables(
-        contrasts=SingleContrasts.concatenate(singles),
+        contrasts=table,
         joint=JointContrasts.of_rows(joints),
         orthogonality=Orthogonality.concatenate(correlations),
     )

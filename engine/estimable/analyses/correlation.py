@@ -19,6 +19,7 @@ from estimable.inference.estimates import Estimates
 from estimable.models.model import require_rows
 from estimable.numerics.distributions import t_critical, t_p_value
 from estimable.numerics.scatter import pairwise_scatter
+from estimable.plots.scatter import correlation_plots
 
 _PERFECT = 1 - 1e-14
 
@@ -107,6 +108,10 @@ def correlation(request: CorrelationRequest, data: Dataset, context: Context) ->
     note("zero_variance", np.isnan(r) & (df > 0), "A column without variance has no correlation")
     note("perfect_fit", perfect & (df > 0), "A perfect correlation has no test or interval")
     plain = request.method == "pearson" and not request.given
+    if request.plots:
+        values = {name: column.values for name, column in columns.items()}
+        kind = f"{'Partial ' * bool(request.given)}{request.method.title()} correlation"
+        context.plots |= correlation_plots(values, x, y, r, kind)
     return CorrelationTables(
         pairs=Correlations(
             x=Factor(x, tuple(columns)),

@@ -13,6 +13,9 @@ from estimable.core.table import Tables
 from estimable.design.options import FactorRequest
 from estimable.inference.descriptives import Descriptives, descriptives
 from estimable.models.model import require_rows
+from estimable.plots.distributions import sample_plots
+
+_PLOTTED_COLUMNS = 20
 
 
 class DescribeRequest(FactorRequest):
@@ -47,7 +50,10 @@ def describe(request: DescribeRequest, data: Dataset, context: Context) -> Descr
         if column.missing is not None:
             missing = np.bincount(codes[column.missing], minlength=cells.count)
             values, codes = values[~column.missing], codes[~column.missing]
-        return descriptives(name, values, codes, levels, missing, request.confidence, context)
+        table = descriptives(name, values, codes, levels, missing, request.confidence, context)
+        if request.plots and name in request.columns[:_PLOTTED_COLUMNS]:
+            context.plots |= sample_plots(table, values, name, request.by)
+        return table
 
     table = Descriptives.concatenate(map(of_column, request.columns))
     if not any(table.cells("n")):

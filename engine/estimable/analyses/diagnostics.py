@@ -23,6 +23,7 @@ from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
 from estimable.numerics.groups import summarize
 from estimable.numerics.normality import normality_tests
+from estimable.plots.residuals import residual_plots
 
 
 class DiagnosticsRequest(ModelRequest):
@@ -74,6 +75,8 @@ def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) ->
         )
     if context.wants("observations"):
         observations = observation_table(fit, residuals, context)
+    if request.plots:
+        context.plots |= residual_plots(fit, request.of)
     return DiagnosticsTables(
         tests=tests,
         residual_summary=summary,

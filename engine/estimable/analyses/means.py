@@ -16,6 +16,7 @@ from estimable.inference.scales import Means, mean_columns
 from estimable.inference.terms import note_untestable
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
+from estimable.plots.means import marginal_plot
 
 
 class MeansRequest(MarginalRequest):
@@ -56,6 +57,8 @@ def means(request: MeansRequest, data: Dataset, context: Context) -> MeansTables
     """Estimate marginal means, and test simple effects."""
     fit = fit_request(request, data, context)
     found = families(fit, request, context)
+    if request.plots:
+        context.plots["means"] = marginal_plot(fit, found, request.of, request.confidence)
     return MeansTables(
         means=MarginalMeans.concatenate(
             MarginalMeans(

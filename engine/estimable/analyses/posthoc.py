@@ -10,6 +10,7 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.factor import Factor, Level
 from estimable.core.request import Alternative, OneOrMore, distinct
+from estimable.core.result import Plot
 from estimable.core.table import Key, Number, Table, Tables, Text
 from estimable.design.predictors import index_of
 from estimable.inference.estimates import Inference, estimate
@@ -21,6 +22,8 @@ from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
 from estimable.models.linear import require_linear
 from estimable.models.unequal import with_unequal_variances
+from estimable.plots.forest import comparison_plot
+from estimable.plots.means import marginal_plot
 
 _DUNNETT_SECONDS = 0.05
 
@@ -93,7 +96,7 @@ def posthoc(request: PosthocRequest, data: Dataset, context: Context) -> Posthoc
                 pairs = against_control(fit, family, control, alpha, request.alternative, context)
             else:
                 pairs = all_pairs(method, judged, family, alpha, context)
-                if context.wants("letters"):
+                if context.wants("letters") or request.plots:
                     letters.append(_letters(method, fit, family, pairs, alpha, context))
             comparisons.append(
                 Comparisons(
@@ -105,10 +108,29 @@ def posthoc(request: PosthocRequest, data: Dataset, context: Context) -> Posthoc
                     **ratio_columns(pairs.columns, difference_antilog(fit)),
                 )
             )
+        if request.plots:
+            context.plots |= _plots(request, method, judged, found, comparisons, letters)
     return PosthocTables(
         comparisons=Comparisons.concatenate(comparisons),
         letters=Letters.concatenate(letters) if letters else None,
     )
+
+
+def _plots(
+    request: PosthocRequest,
+    method: Method,
+    fit: Fit,
+    found: list[Family],
+    comparisons: list[Comparisons],
+    letters: list[Letters],
+) -> dict[str, Plot]:
+    table = Comparisons.concatenate(own for own in comparisons if own.method == method)
+    marks = [mark for own in letters if own.method == method for mark in own.cells("letters")]
+    suffix = "" if method == request.methods[0] else f": {method}"
+    return {
+        f"means{suffix}": marginal_plot(fit, found, request.of, request.confidence, method, marks),
+        f"comparisons{suffix}": comparison_plot(table, fit, request.of, method, request.confidence),
+    }
 
 
 def _check_size(request: PosthocRequest, sizes: list[int]) -> None:

@@ -20,6 +20,7 @@ from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
 from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.plots.bands import band_plots
 
 
 class PredictRequest(ModelRequest):
@@ -93,6 +94,8 @@ def predict(request: PredictRequest, data: Dataset, context: Context) -> Predict
                 conditional=None if random is None else estimates.estimate + random,
             )
         )
+    if request.plots:
+        context.plots |= band_plots(fit, request.confidence)
     return PredictTables(predictions=Predictions.concatenate(tables))
 
 

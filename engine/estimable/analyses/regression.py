@@ -20,6 +20,8 @@ from estimable.models.summaries import (
     RandomEffects,
     Totals,
 )
+from estimable.plots.bands import band_plots
+from estimable.plots.forest import coefficient_plots
 
 
 class RegressionRequest(ModelRequest):
@@ -42,10 +44,12 @@ def regression(request: RegressionRequest, data: Dataset, context: Context) -> R
     """Fit a model and report its coefficients."""
     fit = fit_request(request, data, context)
     sums = fit.sums_of_squares()
+    table = coefficient_table(fit, request.confidence, context, request.interval == "profile")
+    if request.plots:
+        context.plots |= coefficient_plots(table, fit.model.response.label, request.confidence)
+        context.plots |= band_plots(fit, request.confidence)
     return RegressionTables(
-        coefficients=coefficient_table(
-            fit, request.confidence, context, request.interval == "profile"
-        ),
+        coefficients=table,
         fit=fit.summary(),
         totals=sums.table(fit.model.n) if sums else None,
         random=fit.random_effects(),

@@ -11,6 +11,7 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame, complete_rows, drop_unused_levels
+from estimable.core.result import Plot
 from estimable.core.table import Key, Number, Table, Tables
 from estimable.inference.estimates import Estimates, Inference
 from estimable.inference.groups import GroupMeans, group_table
@@ -24,6 +25,8 @@ from estimable.inference.samples import (
 from estimable.models.model import require_rows
 from estimable.numerics.distributions import t_critical, t_p_value
 from estimable.numerics.groups import Groups, summarize_each
+from estimable.plots.forest import inference_forest, keys_of
+from estimable.plots.means import group_plots
 
 _Sigma = Annotated[float, Field(ge=1e-100, le=1e100)]
 
@@ -114,7 +117,7 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
     unbiasing = np.where(df > 1, special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2), np.nan)
     if (df <= 1).any():
         context.note("too_few_values", "On one degree of freedom, Hedges' g does not exist.")
-    return TTestTables(
+    tables = TTestTables(
         test=TTests(
             method=names,
             **estimates.columns(request.confidence, request.alternative, request.mu),
@@ -124,6 +127,16 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
         groups=group_table(shown, labels, request.confidence, context),
         equivalence=_equivalence(names, estimates, request),
     )
+    if request.plots:
+        context.plots |= _plots(tables, labels, request)
+    return tables
+
+
+def _plots(tables: TTestTables, labels: list[str], request: TTestRequest) -> dict[str, Plot]:
+    test, level, response = tables.test, request.confidence, request.measured
+    title = " − ".join(labels) if len(labels) > 1 else f"Mean {response}"
+    estimate = inference_forest(test, title, keys_of(test, "method"), level, response, request.mu)
+    return group_plots(tables.groups, request.group or "", response, level) | {"estimate": estimate}
 
 
 def _methods(

@@ -22,6 +22,7 @@ from estimable.models.fitting import fit_request
 from estimable.models.request import GroupsRequest
 from estimable.models.unequal import with_unequal_variances
 from estimable.numerics.polynomials import Polynomials
+from estimable.plots.means import trend_plots
 
 _DEFAULT_DEGREE = 5
 
@@ -78,6 +79,8 @@ def trend(request: TrendRequest, data: Dataset, context: Context) -> TrendTables
     if request.unequal_variances:
         fit = with_unequal_variances(fit, [factor], "`unequal_variances`")
     _, means = marginal_means(fit.model, [factor], request.at, "equal")
+    if request.plots:
+        context.plots |= trend_plots(fit, factor, means, request.confidence)
     tables = (
         replace(_trend(fit, factor, functions, scores, degree, context), outcome=outcome)
         for outcome, functions in fit.outcomes(means)

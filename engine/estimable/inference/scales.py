@@ -48,7 +48,7 @@ class RatioColumns(TypedDict, total=False):
 
 def mean_columns(fit: Fit, estimates: Estimates, confidence: float) -> MeanColumns:
     low, high = estimates.confidence_interval(confidence)
-    undo, link, centre = _response_inverse(fit), fit.link, estimates.estimate
+    undo, link, centre = response_inverse(fit), fit.link, estimates.estimate
     ends = [low, high]
     if link.one_sided:
         ends = [np.where(end * centre < 0, np.copysign(0, centre), end) for end in ends]
@@ -88,10 +88,24 @@ def difference_antilog(fit: Fit) -> _Undo | None:
     return link_antilog(fit)
 
 
-def _response_inverse(fit: Fit) -> _Undo:
+def response_inverse(fit: Fit) -> _Undo:
     match fit.model.response.variable.expression:
         case Call(function, str()) if function in _INVERSES:
             return _INVERSES[function]
         case Call(function, Chain(str(), [("+", float(shift))])) if function in _INVERSES:
             return lambda values: _INVERSES[function](values) - shift
-    return lambda values: values
+    return np.positive
+
+
+def modelled_label(fit: Fit) -> str:
+    """What the model's response is, before any link."""
+    model, label = fit.model, fit.model.response.label
+    if model.outcomes:
+        return f"P({label} = {model.outcomes[0]})" if len(model.outcomes) == 1 else f"P({label})"
+    return label if model.options.trials is None else f"{label} / {model.options.trials}"
+
+
+def mean_label(fit: Fit) -> str:
+    """What the column `mean` is a mean of."""
+    undone = response_inverse(fit) is not np.positive
+    return fit.model.response.columns[0] if undone else modelled_label(fit)

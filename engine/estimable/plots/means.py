@@ -1,0 +1,204 @@
+"""Means with their intervals: side by side, with letters, or as interaction profiles."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estimable.core.arrays import Floats, Ints
+from estimable.core.factor import Factor
+from estimable.core.result import Plot
+from estimable.design.functions import LinearFunctions
+from estimable.design.grid import levels_of
+from estimable.design.predictors import Categorical
+from estimable.inference.estimates import Estimates, evaluate
+from estimable.inference.groups import GroupMeans, mean_estimates
+from estimable.inference.marginal import Family
+from estimable.inference.scales import mean_columns, mean_label, modelled_label
+from estimable.models.fit import Fit
+from estimable.models.model import summarize_cells
+from estimable.plots.chart import (
+    BLUE,
+    PALETTE,
+    Json,
+    category,
+    chart,
+    field,
+    labels,
+    layer,
+    legend,
+    measure,
+    percent,
+    rows,
+)
+from estimable.plots.forest import method_name
+from estimable.plots.thinning import MOST_LEVELS, thin_levels
+
+_MOST_MEANS = 120
+
+
+class Grouping(NamedTuple):
+    title: str
+    names: Sequence[str]
+    """One for each mean."""
+
+    @classmethod
+    def of(cls, factors: Mapping[str, Factor]) -> "Grouping":
+        cells = zip(*(factor.names() for factor in factors.values()), strict=True)
+        return cls(" × ".join(factors), [":".join(cell) for cell in cells])
+
+
+def group_plots(table: GroupMeans, group: str, response: str, confidence: float) -> dict[str, Plot]:
+    mean, low, high = map(table.numbers, ("mean", "conf_low", "conf_high"))
+    across = Grouping(group, table.cells("level"))
+    remark = f"{percent(confidence)} intervals, each from its own group"
+    return {"means": _means(f"Mean {response}", remark, response, (mean, low, high), across)}
+
+
+def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
+    """The observed cells. Intervals are drawn only where rows are independent and normal."""
+    model = fit.model
+    if not fit.design.factors or len(model.outcomes) > 1:
+        return {}
+    means = mean_estimates(summarize_cells(model.frame, model.y, model.cells, model.weights))
+    remark = f"{percent(confidence)} intervals, each from its own cell"
+    if model.random or not fit.assumes_normality or not isinstance(model.options.vcov, str):
+        means, remark = Estimates(means.estimate, means.std_error * np.nan, means.df), ""
+    figures, response = (
+        (means.estimate, *means.confidence_interval(confidence)),
+        modelled_label(fit),
+    )
+    plot = _means(
+        f"Observed means of {response}", remark, response, figures, *_axes(model.cells.factors)
+    )
+    return {"interaction" if len(model.cells.factors) > 1 else "means": plot}
+
+
+def marginal_plot(
+    fit: Fit,
+    found: Sequence[Family],
+    of: Sequence[str],
+    confidence: float,
+    method: str | None = None,
+    letters: Sequence[str | None] | None = None,
+) -> Plot:
+    """With a `method` of comparison, the means of each family stand together."""
+    estimates = Estimates.concatenate([evaluate(fit, family.means) for family in found])
+    columns, response = mean_columns(fit, estimates, confidence), mean_label(fit)
+    shown = list(found[0].slots)
+    levels = [label for family in found for label in family.means.labels]
+    across, colour = Grouping(" × ".join(of), levels), None
+    if found[0].by is not None:
+        by = [factor.name for factor in shown if factor.name not in of]
+        by += [fit.model.response.label] * (len(fit.model.outcomes) > 1)
+        names = [family.by or "" for family in found for _ in family.means.labels]
+        colour = Grouping(" × ".join(by), names)
+        if len(found) > len(PALETTE) or (method and len(set(levels)) <= len(PALETTE)):
+            across, colour = colour, across
+    elif method is None:
+        across, colour = _axes({f.name: levels_of(f, found[0].slots) for f in shown})
+    others = [p.label for p in fit.design.predictors if p not in shown]
+    remarks = [
+        f"{percent(confidence)} intervals" + f", adjusted for {', '.join(others)}" * bool(others)
+    ]
+    if method and letters and any(letters):
+        within = "" if found[0].by is None else f" within a level of {' × '.join(by)}"
+        remarks.append(f"No significant difference{within} if a letter is shared")
+    title = f"Marginal means of {response}"
+    title += f" ({method_name(method)})" if method and len(remarks) > 1 else ""
+    figures = columns["mean"], columns["mean_low"], columns["mean_high"]
+    return _means(title, "\n".join(remarks), response, figures, across, colour, letters, not method)
+
+
+def trend_plots(
+    fit: Fit, factor: Categorical, means: LinearFunctions, confidence: float
+) -> dict[str, Plot]:
+    """The means over the scores of an ordered factor."""
+    if len(fit.model.outcomes) > 1:
+        return {}
+    columns = mean_columns(fit, evaluate(fit, means), confidence)
+    kept, thinned = thin_levels(columns["mean"], "means", _MOST_MEANS)
+    data = rows(
+        x=np.array(factor.spacing(), float)[kept],
+        mean=columns["mean"][kept],
+        low=columns["mean_low"][kept],
+        high=columns["mean_high"][kept],
+    )
+    x, y = (
+        measure("x", factor.name, padding=16, nice=False),
+        measure("mean", mean_label(fit), padding=10, nice=False),
+    )
+    layers = [
+        layer("line", data, {"strokeWidth": 1.5, "opacity": 0.6}, x=x, y=y),
+        *_points_and_bars(data, y, x=x),
+    ]
+    title = f"Trend of {mean_label(fit)} over {factor.name}"
+    remark = f"Marginal means with {percent(confidence)} intervals"
+    return {"trend": chart(title, [remark, thinned], layers)}
+
+
+def _axes(factors: Mapping[str, Factor]) -> tuple[Grouping, Grouping | None]:
+    """The factor of fewest levels takes the colours, and the others run along the axis."""
+    if len(factors) == 1:
+        return Grouping.of(factors), None
+    least = min(reversed(list(factors)), key=lambda name: len(factors[name].levels))
+    others = {name: factor for name, factor in factors.items() if name != least}
+    return Grouping.of(others), Grouping.of({least: factors[least]})
+
+
+def _means(
+    title: str,
+    remark: str,
+    response: str,
+    figures: tuple[Floats, Floats, Floats],
+    across: Grouping,
+    colour: Grouping | None = None,
+    letters: Sequence[str | None] | None = None,
+    joined: bool = True,
+) -> Plot:
+    mean, remarks = figures[0], list[str | None](remark.split("\n"))
+    kept, most = np.arange(len(mean)), MOST_LEVELS
+    if colour:
+        kept, thinned = _thin(colour, mean, kept, len(PALETTE))
+        most = min(most, _MOST_MEANS // max(len({colour.names[i] for i in kept}), 1))
+        remarks.append(thinned)
+    kept, thinned = _thin(across, mean, kept, most)
+    columns: Json = dict(zip(("mean", "low", "high"), np.array(figures)[:, kept], strict=True))
+    columns["level"] = labels(across.names[i] for i in kept)
+    place = {"x": category("level", across.title or None, columns["level"])}
+    tint: dict[str, Json] = {}
+    if colour:
+        columns["group"] = labels(colour.names[i] for i in kept)
+        spacing = {"paddingOuter": 3 if joined else 0.6}
+        place["xOffset"] = {"field": "group", "type": "nominal", "sort": None, "scale": spacing}
+        tint["color"] = legend("group", colour.title)
+    y = measure("mean", response, padding=16, nice=False)
+    data = rows(**columns)
+    layers = _points_and_bars(data, y, **place, **tint)
+    if colour and joined:
+        style = {"strokeWidth": 1.5, "opacity": 0.6}
+        layers.insert(0, layer("line", data, style, y=y, **place, **tint))
+    if letters and any(letters):
+        tops = {name: columns[name] for name in ("level", "group") if name in columns}
+        tops["top"] = np.fmax(columns["mean"], columns["high"])
+        marks = rows(**tops, letters=labels(letters[i] or "" for i in kept))
+        style = {"dy": -9, "fontWeight": "bold", "fontSize": 12 if len(kept) <= 16 else 8}
+        layers.append(layer("text", marks, style, y=measure("top"), text=field("letters"), **place))
+    return chart(title, [*remarks, thinned], layers)
+
+
+def _points_and_bars(data: Json, y: Json, **place: Json) -> list[Json]:
+    bar = {"strokeWidth": 2, "color": BLUE}
+    return [
+        layer("rule", data, bar, y=measure("low"), y2=field("high"), **place),
+        layer("point", data, {"tooltip": {"content": "data"}}, y=y, **place),
+    ]
+
+
+def _thin(grouping: Grouping, mean: Floats, kept: Ints, most: int) -> tuple[Ints, str | None]:
+    """Whole levels stay or go, by their means' average."""
+    codes = np.unique(np.array(grouping.names, object)[kept], return_inverse=True)[1]
+    known = np.isfinite(mean[kept])
+    average = np.bincount(codes, np.where(known, mean[kept], 0)) / np.bincount(codes, known)
+    chosen, remark = thin_levels(average, f"levels of {grouping.title}", most)
+    return kept[np.isin(codes, chosen)], remark
