@@ -150,7 +150,7 @@ class Dataset:
 
     def _check_range(self, name: str, values: Floats) -> Bools | None:
         """Refuse what float64 cannot square, and find the missing rows. One pass if all is well."""
-        if LARGEST_MAGNITUDE**-2 < values @ values < LARGEST_MAGNITUDE**2:
+        if LARGEST_MAGNITUDE**-2 < np.einsum("i,i", values, values) < LARGEST_MAGNITUDE**2:
             return None
         missing = np.isnan(values)
         if not missing.all():

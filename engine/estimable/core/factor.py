@@ -11,7 +11,7 @@ from estimable.core.arrays import Floats, Ints
 Level = str | bool | int | float
 MISSING = -1
 
-_DIGITS = re.compile(r"([0-9]+)")
+_DIGITS = re.compile(r"[0-9]+")
 _DENSE_KEYS = 1 << 22
 _SAMPLE_ROWS = 4_096
 _COMPARED, _BISECTED = 32, 1_024
@@ -27,11 +27,14 @@ def level_name(value: Level) -> str:
     return str(value) if isinstance(value, int) else repr(value + 0.0).removesuffix(".0")
 
 
-def natural_order(text: str) -> tuple[list[tuple[int, str]], str]:
+def natural_order(text: str) -> tuple[str, str]:
     """A sort key that ignores case and puts d2 before d10."""
-    parts = _DIGITS.split(text.casefold())
-    digits = [part.lstrip("0") for part in parts]
-    return [(len(digits[i]), digits[i]) if i % 2 else (0, p) for i, p in enumerate(parts)], text
+    return _DIGITS.sub(_by_length, text.casefold()), text
+
+
+def _by_length(digits: re.Match[str]) -> str:
+    significant = digits[0].lstrip("0")
+    return f"\x01{len(significant):09}{significant}"
 
 
 @dataclass(frozen=True, eq=False)
