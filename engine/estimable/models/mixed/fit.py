@@ -35,8 +35,6 @@ from estimable.models.summaries import (
 from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import back_solve, invert
 
-_SINGULAR = 1e-10
-
 
 @dataclass(frozen=True, eq=False)
 class MixedFit(Fit):
@@ -100,9 +98,8 @@ class MixedFit(Fit):
         )
 
     def remark(self, context: Context) -> None:
-        spectra = map(np.linalg.eigvalsh, self.point.covariances)
-        terms = zip(self.point.problem.terms, spectra, strict=True)
-        if singular := [t.term.label for t, values in terms if values[0] <= _SINGULAR * values[-1]]:
+        terms = zip(self.point.problem.terms, self.point.spectra, strict=True)
+        if singular := [t.term.label for t, spectrum in terms if not spectrum.values[0]]:
             context.note(
                 "singular_fit",
                 f"The best fit for {listing(singular)} lies on the boundary: a variance is 0, or a "

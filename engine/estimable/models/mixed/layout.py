@@ -43,6 +43,11 @@ class Placed:
     def columns(self) -> slice:
         return slice(self.start, self.start + self.slots * self.width)
 
+    @cached_property
+    def index(self) -> Ints:
+        """(slots, width): its columns."""
+        return self.start + np.arange(self.slots * self.width).reshape(self.slots, self.width)
+
     def places(self, size: int) -> Ints:
         """(levels, width): where its effects stand in a part with blocks of this size."""
         first: Ints = self.block * size + self.start + self.slot * self.width
@@ -60,8 +65,7 @@ class Placed:
 
     def diagonal_blocks(self, matrix: Floats) -> Floats:
         """(..., slots, width, width) of (..., columns, columns)."""
-        index = self.start + np.arange(self.slots * self.width).reshape(self.slots, self.width)
-        return matrix[..., index[:, :, None], index[:, None, :]]
+        return matrix[..., self.index[:, :, None], self.index[:, None, :]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +84,14 @@ class Part:
             return sparse.csr_array((model.n, 0))
         values = np.hstack([_effects(t.term, model) @ t.whitening for t in self.terms])
         columns = np.hstack([t.places(self.size)[t.term.cells.codes] for t in self.terms])
-        starts = np.arange(0, values.size + 1, values.shape[1])
-        shape = (model.n, self.blocks * self.size)
-        return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=shape)
+        return sparse_rows(values, columns, self.blocks * self.size)
+
+
+def sparse_rows(values: Floats, columns: Ints, width: int) -> sparse.csr_array:
+    """From the same number of entries in every row. The limits keep them within 32 bits."""
+    starts = np.arange(0, values.size + 1, values.shape[-1], dtype=np.int32)
+    entries = (values.ravel(), columns.astype(np.int32).ravel(), starts)
+    return sparse.csr_array(entries, shape=(len(starts) - 1, width))
 
 
 def lay_out(model: Model) -> tuple[Part, Part]:

@@ -1,6 +1,8 @@
 """Newton's method over positive semi-definite Γ, so that a variance can be exactly zero."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,25 +10,25 @@ from scipy.linalg import lapack
 
 from estimable.core.arrays import Bools, Floats
 from estimable.core.errors import Refusal, listing
-from estimable.models.mixed.criterion import Point, Problem, entries, parameters_of
+from estimable.models.mixed.criterion import Point, Problem, entries, turning
 from estimable.numerics.triangle import back_solve
 
 _ITERATIONS, _HALVINGS = 200, 30
 _LARGE = 200  # crossed effects, beyond which exact curvature costs more than the rest of a step
 _AVERAGE_STEPS = 12
 # In units of deviance: the square of the distance from the optimum, in standard errors.
-_CONVERGED, _CONVERGED_LARGE, _NEAR, _ROUNDING = 1e-14, 1e-6, 0.5, 1e-5
-_ZERO = 1e-10
+_CONVERGED, _CONVERGED_LARGE, _NEAR = 1e-14, 1e-6, 0.5
+_ROUNDING, _WORST_ROUNDING = 1e-8, 5e-5
 _FEW_LEVELS = 15
-_OTHER_STARTS = (0.0, 3.0, 100.0)
+_ALONE = 1e3
 _NO_ERROR = 1e-13
 
 
 class Chart(NamedTuple):
-    """Coordinates around Γ: the entries of a change, in the basis of its eigenvectors."""
+    """Coordinates around Γ: the point's own, turned where Γ has several null directions."""
 
     directions: Floats
-    """(γ, coordinates)."""
+    """(the point's parameters, coordinates)."""
     lowest: Floats
     """How far each may fall: an eigenvalue to 0, the others without bound."""
     bend: Floats
@@ -36,31 +38,23 @@ class Chart(NamedTuple):
 
     @classmethod
     def at(cls, point: Point) -> "Chart":
-        gradient, size = point.gradient, len(point.gradient)
-        chart = cls(
-            np.zeros((size, size)), np.full(size, -np.inf), np.zeros(size), np.zeros(size, bool)
-        )
-        start = 0
-        for covariance in point.covariances:
-            units, width = entries(len(covariance)), len(covariance)
-            own = slice(start, start := start + len(units))
-            slope = np.tensordot(gradient[own] / units.sum((1, 2)), units, 1)
-            values, vectors = np.linalg.eigh(covariance)
-            null = values <= _ZERO * min(values[-1], 1e3)
-            values[null] = 0
-            if null.sum() > 1:
-                vectors[:, null] @= np.linalg.eigh(vectors[:, null].T @ slope @ vectors[:, null])[1]
-            pressure = np.where(null, (vectors * (slope @ vectors)).sum(axis=0), 0)
-            turned = (vectors @ units @ vectors.T).reshape(len(units), -1)
-            chart.directions[own, own] = (units / units.sum((1, 2), keepdims=True)).reshape(
-                len(units), -1
-            ) @ turned.T
-            chart.lowest[own][:width] = -values
-            chart.known[own][:width] = null & (pressure >= 0)
-            for place, unit in enumerate(units[width:], own.start + width):
+        size = len(point.gradient)
+        chart = cls(np.eye(size), np.full(size, -np.inf), np.zeros(size), np.zeros(size, bool))
+        for span, (values, _) in zip(point.problem.spans, point.spectra, strict=True):
+            width, nullity = len(values), int(np.count_nonzero(values == 0))
+            chart.lowest[span][:width] = -values
+            if not nullity:
+                continue
+            units, turn = entries(width), np.eye(width)
+            slope = np.tensordot(point.gradient[span] / units.sum((1, 2)), units, 1)
+            pressure, turn[:nullity, :nullity] = np.linalg.eigh(slope[:nullity, :nullity])
+            chart.directions[span, span] = turning(turn)
+            chart.known[span][:nullity] = pressure >= 0
+            for place, unit in enumerate(units[width:], span.start + width):
                 low, high = np.flatnonzero(unit.any(axis=0))
-                chart.known[place] = null[high]
-                chart.bend[place] = 0 if null[high] else 2 * max(pressure[low], 0) / values[high]
+                chart.known[place] = high < nullity
+                if low < nullity <= high:
+                    chart.bend[place] = 2 * max(pressure[low], 0) / values[high]
         return chart
 
     def curvature(self, matrix: Floats) -> Floats:
@@ -73,70 +67,91 @@ def minimize(problem: Problem, start: Sequence[Floats] | None = None) -> Point:
     """Without a start, small problems are searched from several: they can have two optima."""
     if start is not None:
         return _descend(Point(problem, start))
-    first = Point(problem, _moment_start(problem))
-    _check_identified(first)
-    best = _descend(first)
-    if not _is_large(best) and min(term.term.cells.count for term in problem.terms) < _FEW_LEVELS:
-        for size in _OTHER_STARTS:
-            other = _descend(
-                Point(problem, [size * np.eye(term.width) for term in problem.terms]), best
-            )
-            best = other if other.deviance < best.deviance - 1e-9 else best
-    return best
+    if _is_large(problem):
+        first = Point(problem, _moment_start(problem))
+        if _confounded(first, first.average_information()):  # only a hint: it depends on y
+            _identified_start(problem)
+        return _descend(first)
+    first = _identified_start(problem)
+    if min(term.term.cells.count for term in problem.terms) >= _FEW_LEVELS:
+        return _descend(first)
+    optima: list[Point] = []
+    for other in _other_starts(problem):
+        with suppress(Refusal):
+            optima.append(_descend(Point(problem, other), optima))
+    try:
+        optima.append(_descend(first, optima))
+    except Refusal:
+        if not optima:
+            raise
+    return min(optima, key=lambda point: point.deviance)
 
 
-def _descend(point: Point, rival: Point | None = None) -> Point:
-    gain = np.inf
+def _other_starts(problem: Problem) -> Iterator[list[Floats]]:
+    yield _moment_start(problem)
+    yield [np.zeros((term.width, term.width)) for term in problem.terms]
+    for chosen in problem.terms:
+        yield [_ALONE * (term is chosen) * np.eye(term.width) for term in problem.terms]
+
+
+def _descend(point: Point, known: Sequence[Point] = ()) -> Point:
+    """To a local optimum, or until it is plain that this is one of those `known`."""
+    problem, gain = point.problem, np.inf
     for iteration in range(_ITERATIONS):
         if not point.sum_sq > _NO_ERROR or not np.isfinite(point.deviance):
             raise _no_error()
-        chart, rough = Chart.at(point), _is_large(point) and iteration < _AVERAGE_STEPS
-        step = None
-        if gain < _NEAR and not rough:
-            step = _newton_step(point, chart, point.hessian(), ridge=0.0)
-        if step is None:
-            matrix = point.average_information() if rough else point.expected_information()
-            step = _newton_step(point, chart, matrix, ridge=1e-10)
-        if step is None:
-            break
-        gain = -float(point.gradient @ step)
-        if gain < (_CONVERGED_LARGE if _is_large(point) else _CONVERGED):
+        rough = _is_large(problem) and iteration < _AVERAGE_STEPS
+        step = _step(point, rough, near=gain < _NEAR)
+        previous, gain = gain, -float(point.gradient @ step)
+        if gain < (_CONVERGED_LARGE if _is_large(problem) else _CONVERGED):
             return point
-        if rival is not None and gain < 1e-3 and _agree(point, rival):
-            return rival
-        for _ in range(_HALVINGS if gain > _ROUNDING else 4):
-            trial = Point(point.problem, _moved(point.covariances, step))
-            if trial.deviance < point.deviance + (1e-12 if gain > 1e-11 else 1e-9):
-                break
-            step = step / 2
-        else:
-            if gain < _ROUNDING:
-                return point
+        if previous / 2 < gain < _ROUNDING:
+            return point
+        for optimum in known:
+            if gain < 1e-2 and abs(point.deviance - gain / 2 - optimum.deviance) < gain / 4:
+                return optimum
+        trial = _line_search(point, step, slack=_ROUNDING * (gain < _ROUNDING))
+        if trial is None:
             break
-        if gain < 1e-8 and not _is_large(point) and trial.deviance > point.deviance - gain / 10:
-            return trial  # what is left of the gradient is rounding
         point = trial
-    if max(np.trace(covariance) for covariance in point.covariances) > 1e9:
+    if gain < _WORST_ROUNDING:
+        return point
+    if max(values[-1] for values, _ in point.spectra) > 1e9:
         raise _no_error()
-    if rival is not None:
-        return rival
     detail = "The variance components found no optimum. Simplify the random terms, as with ||."
     raise Refusal("not_converged", detail)
 
 
-def _newton_step(point: Point, chart: Chart, matrix: Floats, ridge: float) -> Floats | None:
+def _step(point: Point, rough: bool, near: bool) -> Floats:
+    """By the exact curvature near an optimum, and elsewhere by one that cannot be negative."""
+    chart = Chart.at(point)
+    matrix = point.average_information() if rough else point.expected_information()
+    if near and not rough:
+        for share in (0.0, 0.03, 0.3):
+            if (step := _newton_step(point, chart, point.hessian() + share * matrix)) is not None:
+                return step
+    for ridge in (1e-10, 1e-5, 1.0, 1e5):
+        damped = matrix + ridge * np.diag(np.abs(matrix.diagonal()) + 1e-30)
+        if (step := _newton_step(point, chart, damped)) is not None:
+            break
+    else:
+        raise _no_error()
+    # Scoring is exact for a balanced design if it moves σ²Γ and σ², where this step moves Γ.
+    growth = 1 - float(point.traces @ step) / point.problem.df
+    return step if rough or not 0 < growth < 1 else step / growth
+
+
+def _newton_step(point: Point, chart: Chart, matrix: Floats) -> Floats | None:
     """The quadratic model's minimum within the bounds; None if the model has none."""
     free = ~chart.known
-    curvature, lowest = chart.curvature(matrix), chart.lowest[free]
-    gradient = point.gradient @ chart.directions[:, free]
-    if not len(gradient):
+    if not free.any():
         return np.zeros(len(free))
-    order = np.argsort(np.isfinite(lowest), kind="stable")  # the unbounded ones first
-    curvature += ridge * np.diag(np.abs(curvature.diagonal()) + 1e-20)
-    root, failed = lapack.dpotrf(curvature[order][:, order], clean=True)
+    order = np.argsort(np.isfinite(chart.lowest[free]), kind="stable")  # the unbounded ones first
+    directions, lowest = chart.directions[:, free][:, order], chart.lowest[free][order]
+    root, failed = lapack.dpotrf(chart.curvature(matrix)[order][:, order], clean=True)
     if failed:
         return None
-    target, lowest = -back_solve(root, gradient[order], transposed=True), lowest[order]
+    target = -back_solve(root, point.gradient @ directions, transposed=True)
     step = back_solve(root, target)
     if (step < lowest).any():
         from scipy.optimize import nnls  # slow to import
@@ -144,27 +159,23 @@ def _newton_step(point: Point, chart: Chart, matrix: Floats, ridge: float) -> Fl
         k = int(np.isinf(lowest).sum())
         step[k:] = lowest[k:] + nnls(root[k:, k:], target[k:] - root[k:, k:] @ lowest[k:])[0]
         step[:k] = back_solve(root[:k, :k], target[:k] - root[:k, k:] @ step[k:])
-    return chart.directions[:, free][:, order] @ step
+    return directions @ step
 
 
-def _moved(covariances: Sequence[Floats], step: Floats) -> list[Floats]:
-    moved, start = [], 0
-    for covariance in covariances:
-        units = entries(len(covariance))
-        changed = covariance + np.tensordot(step[start : (start := start + len(units))], units, 1)
-        values, vectors = np.linalg.eigh(changed)
-        values[values <= 1e-14 * max(np.trace(covariance), 1)] = 0
-        moved.append((vectors * values) @ vectors.T)
-    return moved
+def _line_search(point: Point, step: Floats, slack: float) -> Point | None:
+    changes = [
+        axes @ (entries(len(axes)).T @ step[span]) @ axes.T
+        for span, (_, axes) in zip(point.problem.spans, point.spectra, strict=True)
+    ]
+    for halvings in range(_HALVINGS):
+        moved = [a + b / 2**halvings for a, b in zip(point.covariances, changes, strict=True)]
+        if (trial := Point(point.problem, moved)).deviance < point.deviance + slack:
+            return trial
+    return None
 
 
-def _agree(point: Point, other: Point) -> bool:
-    gap = parameters_of(point.covariances) - parameters_of(other.covariances)
-    return bool(gap @ other.expected_information() @ gap < 1e-2)
-
-
-def _is_large(point: Point) -> bool:
-    return point.m > _LARGE
+def _is_large(problem: Problem) -> bool:
+    return problem.products.crossed.size > _LARGE
 
 
 def _moment_start(problem: Problem) -> list[Floats]:
@@ -187,22 +198,26 @@ def _moment_start(problem: Problem) -> list[Floats]:
     return [np.diag(np.maximum(mean_sq / error - 1, 0.2)) for mean_sq in explained]
 
 
-def _check_identified(point: Point) -> None:
-    problem = point.problem
-    even = point if _is_large(point) else Point(problem, [np.eye(t.width) for t in problem.terms])
-    matrix = even.average_information() if _is_large(point) else even.expected_information()
-    levels = np.concatenate([[t.term.cells.count] * len(entries(t.width)) for t in problem.terms])
-    scale = np.sqrt(np.maximum(matrix.diagonal(), 1e-6 * levels * (not _is_large(point)) + 1e-300))
-    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    if values[0] < 1e-7:
-        labels = np.concatenate([[t.term.label] * len(entries(t.width)) for t in problem.terms])
-        involved = list(dict.fromkeys(labels[np.abs(vectors[:, 0]) > 0.01].tolist()))
+def _confounded(point: Point, information: Floats) -> list[str]:
+    """The terms behind a change in Γ of which the data can show nothing."""
+    terms = [t.term for t in point.problem.terms for _ in entries(t.width)]
+    levels = np.array([term.cells.count for term in terms])
+    scale = np.sqrt(np.maximum(information.diagonal(), 1e-2 * levels))
+    values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
+    involved = (np.abs(vectors[:, 0]) > 0.01) & (values[0] < 1e-12)
+    return list(dict.fromkeys(term.label for term in compress(terms, involved)))
+
+
+def _identified_start(problem: Problem) -> Point:
+    point = Point(problem, [np.eye(term.width) for term in problem.terms])
+    if involved := _confounded(point, point.expected_information()):
         raise Refusal(
             "invalid_design",
             f"The data cannot tell the variances of {listing(involved)} from one another, from the "
             "residual or from the fixed terms. A random term needs repeated rows in its levels, "
             "and a random slope must vary within them. Remove it.",
         )
+    return point
 
 
 def _no_error() -> Refusal:

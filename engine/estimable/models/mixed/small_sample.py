@@ -7,7 +7,7 @@ import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.design.functions import LinearFunctions
-from estimable.models.mixed.criterion import Point
+from estimable.models.mixed.criterion import Point, turning
 from estimable.models.mixed.optimizer import Chart
 from estimable.numerics.triangle import invert
 
@@ -29,7 +29,7 @@ class Uncertainty:
         m, rank = point.m, point.columns - point.m
         whitened = point.residualized(m, point.columns) @ invert(point.factor[m:-1, m:-1])
         first, second = point.quadratic_forms(whitened)
-        root = parameter_root(point, expected=kenward_roger)
+        root = _root_along_axes(point, expected=kenward_roger)
         changes = np.tensordot(root.T, np.concatenate([first, np.eye(rank)[None]]), 1)
         weights = root[:-1] @ root[:-1].T * kenward_roger
         return cls(changes, 2 * np.einsum("ab,aibj->ij", weights, second))
@@ -64,15 +64,27 @@ class Uncertainty:
 
 def parameter_root(point: Point, expected: bool) -> Floats:
     """A root of the covariance of (γ, log σ²). What lies on the boundary counts as known."""
+    root = _root_along_axes(point, expected)
+    for span, spectrum in zip(point.problem.spans, point.spectra, strict=True):
+        root[span] = turning(spectrum.axes) @ root[span]
+    return root
+
+
+def _root_along_axes(point: Point, expected: bool) -> Floats:
     chart, df = Chart.at(point), point.problem.df
-    if expected:
-        chart = chart._replace(bend=0 * chart.bend)
+    if expected:  # as in pbkrtest, a correlation of ±1 is as uncertain as any other
+        counts = [span.stop - span.start for span in point.problem.spans]
+        known = np.repeat([not values.any() for values, _ in point.spectra], counts)
+        chart = chart._replace(bend=0 * chart.bend, known=known)
         inner, border = point.information, point.traces
     else:
+        chart = chart._replace(known=chart.known | (chart.lowest == 0))
         border, second = (form * df / point.sum_sq for form in point.of_response)
         inner = 2 * second - point.information
     free = chart.directions[:, ~chart.known]
-    curvature = np.block([[chart.curvature(inner), (border @ free)[:, None]], [border @ free, df]])
+    curvature = np.full((free.shape[1] + 1,) * 2, float(df))
+    curvature[:-1, :-1] = chart.curvature(inner)
+    curvature[-1, :-1] = curvature[:-1, -1] = border @ free
     scale = np.sqrt(np.abs(curvature.diagonal()))
     values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
     usable = values > 1e-10
