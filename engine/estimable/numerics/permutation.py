@@ -38,8 +38,7 @@ class FreedmanLane:
         `flips`, in the shape of `orders`, also multiplies each row by 1 or -1.
         """
         if len(self.residuals) == 1 and flips is None:  # less to move than the basis
-            moved = np.empty(orders.shape)
-            np.put_along_axis(moved, orders, self.residuals, axis=1)
+            moved = self.residuals[0].take(orders)
             return self._largest_of((self.basis @ moved.T)[:, :, None], sign)
         step = max(_BATCH_VALUES // self.basis.size, 1)
         step = step if len(self.residuals) < 64 else min(step, 64)

@@ -1,10 +1,11 @@
 """Replicates one at a time, each by the model's own fit to the rows that were drawn."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.factor import Cells, Factor, cross
 from estimable.design.design import RandomTerm
@@ -64,19 +65,18 @@ class Refits:
         return replace(model, frame=frame), list(clusters)
 
     def _answer(self, refit: Fit, clusters: list[str]) -> Floats:
-        fit, matrix = self.statistics.fit, self.statistics.matrix
-        functions = LinearFunctions(matrix)
-        found = [matrix @ (refit.solution.coefficients - fit.solution.coefficients)]
+        shift = refit.solution.coefficients - self.statistics.fit.solution.coefficients
+        found = [self._functions.times(shift)]
         if self.studentized:
-            found.append(_errors(refit, functions, clusters))
-        return np.where(_estimable(refit, fit, matrix), found, np.nan)
+            found.append(_errors(refit, self._functions, clusters))
+        return np.where(refit.estimable(self._functions), found, np.nan)
 
-
-def _estimable(refit: Fit, fit: Fit, matrix: Floats) -> Bools:
-    """A coefficient stands for the estimable function that it equals with the aliased ones at 0."""
-    if not fit.solution.kept.all():
-        matrix = matrix @ fit.solution.inverse @ fit.solution.upper
-    return refit.estimable(LinearFunctions(matrix))
+    @cached_property
+    def _functions(self) -> LinearFunctions:
+        """Beside aliased ones, a coefficient stands for the estimable function that it equals."""
+        statistics, solution = self.statistics, self.statistics.fit.solution
+        whole = solution.kept.all()
+        return LinearFunctions(statistics.matrix if whole else statistics.whitened @ solution.upper)
 
 
 def _errors(fit: Fit, functions: LinearFunctions, clusters: list[str]) -> Floats:

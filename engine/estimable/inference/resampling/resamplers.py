@@ -53,6 +53,8 @@ def resampler_for(statistics: Statistics, plan: Plan, studentized: bool) -> Resa
             f"The model is saturated: it has a parameter for every row, so the {scheme} scheme has "
             "no variation to resample. Leave out the highest interaction, or add replicates.",
         )
+    if not statistics.answerable.any():
+        return _idle((1 + studentized, len(statistics)))
     counted = _counted(statistics, plan.units, studentized)
     if scheme in ("case", "cluster", "pigeonhole"):
         return counted
@@ -90,7 +92,7 @@ def seconds_each(
 ) -> float:
     """Of one replicate, from the estimate for one fit, before the data are bound."""
     if any(formula.random for formula in options.formulas_to_fit()) or not _is_batched(options):
-        return fit_seconds + 3e-3
+        return fit_seconds + 5e-3
     per_fit = 200 if is_wild and not options.is_generalized else 25
     return fit_seconds / per_fit * (_STUDENTIZED if studentized else 1) + 2e-6
 
@@ -126,6 +128,16 @@ def _counted(statistics: Statistics, units: Sequence[Grouping], studentized: boo
         return refit(Samples.drawn(units, generator, size))
 
     return Resampler(draw, operations, batch, threaded, refit, operations, batch)
+
+
+def _idle(shape: tuple[int, int]) -> Resampler:
+    """Where every figure is null anyway."""
+
+    def nothing(size: int) -> Floats:
+        return np.zeros((size, *shape))
+
+    size = _CACHED_VALUES
+    return Resampler(lambda _, n: nothing(n), 1, size, False, lambda s: nothing(len(s)), 1, 1)
 
 
 def _is_scored(fit: Fit) -> bool:

@@ -35,7 +35,6 @@ def simulator(fit: LikelihoodFit) -> Draw:
         return lambda g, size: _poisson(g, g.gamma(theta, mu / theta, (size, n)))
     power = _POWERS.get(family, model.options.variance_power)
     _require(power is not None, "A quasi family has no distribution")
-    _require(not np.isnan(fit.covariance.dispersion), "An exact fit has no distribution")
     assert power is not None
     return _tweedie(power, mu, fit.covariance.dispersion / weights)
 

@@ -33,6 +33,11 @@ class Statistics:
         """Their weights in the coordinates where the fit's information is the identity."""
         return self.matrix @ self.fit.solution.inverse
 
+    @property
+    def answerable(self) -> Bools:
+        """Those with an estimate, unless the fit is exact. The fit has noted the others."""
+        return ~np.isnan(self.estimate + self.fit.covariance.dispersion)
+
     def name(self, chosen: Bools) -> str:
         return name_some(self.labels.__getitem__, chosen)
 

@@ -67,7 +67,7 @@ def summarize(
     found, shares = denoised(drawn.replicates), intervals.tail_shares(confidence)
     failed = np.isnan(found).any(axis=1)
     shifts = np.where(failed, np.nan, found[:, 0])
-    bias, error = intervals.moments(shifts)
+    bias, error = map(denoised, intervals.moments(shifts))
     if interval == "bca":
         shares = intervals.bca_shares(shifts, [*map(denoised, drawn.jackknives)], shares)
     if drawn.own_errors is not None:
@@ -79,7 +79,7 @@ def summarize(
         if (chosen := chosen & answered).any():
             context.note(code, message.format(statistics.name(chosen)))
 
-    answered = known & ~np.isnan(dispersion)  # the fit has noted why not
+    answered = statistics.answerable
     note("failed_replicates", failed.any(axis=0), _FAILED)
     by_own_residual = plan.scheme in ("wild", "case")
     if plan.units[0].codes is None and (by_own_residual or interval == "studentized"):
