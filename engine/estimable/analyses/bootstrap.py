@@ -20,6 +20,7 @@ from estimable.inference.resampling.summary import summarize
 from estimable.models.fitting import fit_request
 from estimable.models.model import require_rows
 from estimable.models.request import Clustered
+from estimable.plots.replicates import bootstrap_plots
 
 _JACKKNIFE_REFITS = 1_000
 
@@ -114,7 +115,7 @@ def bootstrap(request: BootstrapRequest, data: Dataset, context: Context) -> Boo
         statistics, plan, mean, Settings(interval, request.replicates, request.seed), context
     )
     errors = mean.std_errors(drawn.of_mean, context) if mean else None
-    return BootstrapTables(
+    tables = BootstrapTables(
         bootstrap=Bootstrap(
             by=statistics.by,
             term=statistics.labels,
@@ -126,3 +127,8 @@ def bootstrap(request: BootstrapRequest, data: Dataset, context: Context) -> Boo
         ),
         variance_check=VarianceCheck.of_rows(errors.items()) if errors else None,
     )
+    if request.plots:
+        context.plots |= bootstrap_plots(
+            tables.bootstrap, drawn.replicates[:, 0], request.confidence
+        )
+    return tables

@@ -21,6 +21,7 @@ from estimable.models.fit import Test
 from estimable.models.model import summarize_cells
 from estimable.numerics.first_component import reaches_shares
 from estimable.numerics.replicates import replicate
+from estimable.plots.biplot import biplots
 
 _GAPS_NAMED = 10
 _PIVOT_OPERATIONS = 100
@@ -102,7 +103,8 @@ def nonadditivity(
     """Find structure in the interaction of a two-way table, even with one value in each cell."""
     table = _two_way(request, data, context)
     tukey = _tukey(table, context)
-    if not context.wants("bilinear", "scores"):
+    drawn = request.plots and min(table.interaction.shape) <= limits.BILINEAR_LEVELS.most
+    if not (drawn or context.wants("bilinear", "scores")):
         return NonadditivityTables(tukey=tukey, bilinear=None, scores=None)
     count = min(table.interaction.shape) - 1
     limits.BILINEAR_LEVELS.check(count + 1)
@@ -116,6 +118,8 @@ def nonadditivity(
         )
     signs = np.sign(left[np.abs(left).argmax(axis=0), np.arange(count + 1)])[:count]
     vectors = np.hstack([left.T, right])[:count] * np.where(values, signs, nan)[:, None]
+    if drawn:
+        context.plots |= biplots(table.factors, values, vectors)
     return NonadditivityTables(
         tukey=tukey,
         bilinear=_bilinear(table, values, request, context) if context.wants("bilinear") else None,

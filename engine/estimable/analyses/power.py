@@ -16,6 +16,7 @@ from estimable.core.table import Count, CountKey, Key, Number, Table, Tables
 from estimable.inference.power import exact
 from estimable.inference.power.exact import FEWEST, MOST_UNITS, PlannedTest, as_meant
 from estimable.inference.power.study import Alpha, Magnitude, Spread
+from estimable.plots.power import power_curve
 
 _SECONDS_PER_POWER = 1e-3
 _POWERS_PER_SEARCH = 60
@@ -238,7 +239,11 @@ def power(request: PowerRequest, data: Dataset, context: Context) -> PowerTables
                 raise Refusal("invalid_request", f"{detail} Check the effect and `n`.")
             raw = unit and effect * unit if request.difference is None else request.difference
             rows.append((method, point, n, total, enrolled, reached, effect, raw, test.alpha))
-    return PowerTables(result=Plans.of_rows(rows))
+    plans = Plans.of_rows(rows)
+    if request.plots:
+        per_group = request.test in ("two_sample_t", "anova", "contrast") and not request.ratio
+        context.plots["power"] = power_curve(test, plans, "n per group" if per_group else "n")
+    return PowerTables(result=plans)
 
 
 def _solutions(

@@ -12,7 +12,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
 from estimable.core.table import Count, Key, Number, Table, Tables
 from estimable.design.formula import read_formula
-from estimable.inference.power.counts import Counts
+from estimable.inference.power.counts import MOST_INFORMATION, Counts
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.grouped import Refitted, Stratified
 from estimable.inference.power.layout import planned_model
@@ -20,6 +20,7 @@ from estimable.inference.power.normal import NormalCells
 from estimable.inference.power.questions import Questions
 from estimable.inference.power.study import Study
 from estimable.numerics.replicates import replicate
+from estimable.plots.power import simulated_power
 
 _SETUP_SECONDS = 0.05
 _OPERATIONS_PER_SECOND = 2e9
@@ -47,14 +48,13 @@ class SimulationRequest(Study):
         if refitted:
             crossed = sum(sorted(group.count or rows for group in self.random.values())[:-1])
             size = width + min(crossed, limits.CROSSED_EFFECTS.most)
-            seconds += 4e-3 * len(self.random) + 3e-4 * terms + 2e-8 * size * (10 * rows + size**2)
+            seconds += 6e-3 * len(self.random) + 3e-4 * terms + 2e-8 * size * (10 * rows + size**2)
         elif self.family != "gaussian":
-            # A link whose mean can leave its range often needs the careful fit.
-            careful = self.link in ("identity", "sqrt") or (self.link, self.family) == (
-                "log",
-                "binomial",
-            )
-            seconds += terms * (5e-3 * careful + 5e-6 * rows + 1e-8 * rows * width**2)
+            sizes = [(cell.n * (self.trials or 1), cell.mean) for cell in self.cells]
+            scale = 1 if self.family == "binomial" else 0
+            rare = any(n * mean * (1 - scale * mean) < 10 for n, mean in sizes)
+            careful = rare and sum(n * max(mean, 1) for n, mean in sizes) > MOST_INFORMATION
+            seconds += terms * (2e-2 * careful + 5e-6 * rows + 1e-8 * rows * width**2)
         return seconds
 
 
@@ -115,8 +115,11 @@ def power_simulation(
     )
     tests, whole = np.hsplit(counts, [len(terms) + len(pairs)])
     _note_untested([label for _, label in terms + pairs], tests[1], request.replicates, context)
+    powers = _powers(terms + pairs, tests, request)
+    if request.plots:
+        context.plots["power"] = simulated_power(powers, request.replicates, request.confidence)
     return SimulationTables(
-        power=_powers(terms + pairs, tests, request),
+        power=powers,
         families=_powers(families, whole, request) if families else None,
     )
 

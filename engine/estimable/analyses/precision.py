@@ -16,6 +16,7 @@ from estimable.design.options import FactorOptions
 from estimable.inference.variances import VarianceComponents, component_table
 from estimable.models.components.estimation import cost_of, decompose
 from estimable.models.request import ModelRequest
+from estimable.plots.components import component_plot
 
 _Sd = Annotated[float, Field(gt=0)]
 
@@ -100,6 +101,8 @@ def precision(request: PrecisionRequest, data: Dataset, context: Context) -> Pre
     claim, claimed = request.claim, [nan, nan]
     if isinstance(claim, Claim):
         claimed = [claim.repeatability_sd or nan, claim.within_lab_sd or nan]
+    if request.plots:
+        context.plots["components"] = component_plot(found)
     return PrecisionTables(
         components=components,
         precision=Precision(

@@ -20,6 +20,7 @@ from estimable.inference.variances import (
 from estimable.models.components.decomposition import Decomposition
 from estimable.models.components.estimation import Method, cost_of, decompose
 from estimable.models.request import ModelRequest
+from estimable.plots.components import component_plot, shrinkage_plots
 
 
 class VarianceComponentsRequest(ModelRequest):
@@ -34,7 +35,9 @@ class VarianceComponentsRequest(ModelRequest):
 
     def cost(self, data: Dataset) -> float:
         (formula,) = self.formulas_to_fit()
-        once = cost_of(self, formula, self.method, data, "effects" in (self.tables or ()))
+        once = cost_of(
+            self, formula, self.method, data, self.plots or "effects" in (self.tables or ())
+        )
         return once * max(len(self.responses), 1)
 
     @model_validator(mode="after")
@@ -81,6 +84,9 @@ def variance_components(
     (formula,) = request.formulas_to_fit()
     found = decompose(request, formula, request.method, data, context)
     squares = found.mean_squares
+    if request.plots:
+        context.plots["components"] = component_plot(found)
+        context.plots |= shrinkage_plots(found, formula.response.label if formula.response else "y")
     return VarianceComponentsTables(
         components=component_table(found, request.confidence, context),
         anova=error_term_tests(squares, context) if squares and context.wants("anova") else None,

@@ -15,7 +15,7 @@ SCHEMA = "https://vega.github.io/schema/vega-lite/v6.json"
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 BLUE, ORANGE = PALETTE[:2]
 INK, GREY = "#1F2933", "#616E7C"
-WIDTH, HEIGHT = 360, 220
+WIDTH, HEIGHT, LINE_HEIGHT = 360, 220, 22
 
 _LABEL_LENGTH, _TITLE_LENGTH = 40, 70
 _SHOWN_DIGITS = 6
@@ -84,7 +84,9 @@ def legend(name: str, title: str | None) -> Json:
 
 def reference(axis: str, *values: float, dashed: bool = False) -> Json:
     style = {"color": GREY, "strokeDash": [4, 4] if dashed else [1, 0]}
-    return layer("rule", rows(at=np.array(values, float)), style, **{axis: measure("at")})
+    return layer(
+        "rule", rows(at=[float(v) for v in values if isfinite(v)]), style, **{axis: measure("at")}
+    )
 
 
 def diagonal(low: float, high: float) -> Json:

@@ -12,6 +12,7 @@ from estimable.models.fit import Fit
 from estimable.models.links import LINKS
 from estimable.plots.chart import (
     BLUE,
+    LINE_HEIGHT,
     category,
     chart,
     field,
@@ -23,8 +24,6 @@ from estimable.plots.chart import (
     rows,
 )
 from estimable.plots.thinning import thin_levels
-
-_LINE_HEIGHT = 22
 
 
 def forest(
@@ -69,7 +68,7 @@ def forest(
         *arrows,
         layer("point", data, style, x=x, y=y, fill=fill),
     ]
-    return chart(title, [remark, thinned], layers, _LINE_HEIGHT * max(len(kept), 2))
+    return chart(title, [remark, thinned], layers, LINE_HEIGHT * max(len(kept), 2))
 
 
 def inference_forest(
