@@ -20,7 +20,7 @@ _CONVERGED = 1e-11  # in units of deviance
 _EDGE = 1e-15
 _RIDGE = 1e-14
 # Under separation the weights fade, and what rests on them gets a variance beyond any real one.
-_DIVERGED, _MOST_INFORMATION = 1e5, 1e6
+_DIVERGED, MOST_INFORMATION = 1e5, 1e6
 
 
 class _Fits(NamedTuple):
@@ -49,7 +49,7 @@ class Counts(Experiment):
             change = self._score(y, self.basis @ free).deviance - full.deviance
             unsettled |= np.isnan(change)
             p_values.append(f_tail(change.clip(min=0) / (df or nan), df, inf))
-        unsettled |= self._is_delicate(y)
+        unsettled |= self._is_delicate(y) & bool(asked.pairs)
         full.information[unsettled], full.coefficients[unsettled] = np.eye(self.basis.shape[1]), 0
         roots = np.linalg.inv(np.linalg.cholesky(full.information)).mT if asked.pairs else y
         found = asked.verdicts(p_values, [self._wald(p, full, roots) for p in asked.pairs])
@@ -61,30 +61,26 @@ class Counts(Experiment):
     def _wald(self, pairs: Pairs, fits: _Fits, roots: Floats) -> Floats:
         spread = pairs.matrix @ roots
         variance = np.einsum("rij,rij->ri", spread, spread)
-        if self._options.link_function().limits[0] == 0:
-            variance[variance > _DIVERGED] = nan
+        variance[variance > _DIVERGED] = nan
         statistic = fits.coefficients @ pairs.matrix.T / np.sqrt(variance)
         return pairs.differing(statistic, inf, spread.__getitem__)
 
     def _is_delicate(self, y: Floats) -> Bools:
-        """Where a cell lies at the edge of its range, and fading weights cannot be relied on."""
-        family = self._options.distribution()
-        lowest, highest = self._options.link_function().limits
-        at_edge = (y == 0) | (y == family.highest)
-        fades = (y == lowest) | (y == highest)
-        large = (y * (1 - y / family.highest)) @ self._weights > _MOST_INFORMATION
-        delicate: Bools = (at_edge & ~fades).any(axis=1) | (at_edge.any(axis=1) & large)
+        """Where a cell of only zeros stands beside so much data that the ridge would show."""
+        highest = self._options.distribution().highest
+        large = (y * (1 - y / highest)) @ self._weights > MOST_INFORMATION
+        delicate: Bools = large & ((y == 0) | (y == highest)).any(axis=1)
         return delicate
 
     def _score(self, y: Floats, basis: Floats) -> _Fits:
         family, link = self._options.distribution(), self._options.link_function()
-        (lowest, highest), count, rank = link.limits, len(y), basis.shape[1]
+        count, rank = len(y), basis.shape[1]
         fits = _Fits(np.zeros((count, rank)), np.zeros((count, rank, rank)), np.full(count, nan))
         rows, coefficients = np.arange(count), np.zeros((count, rank))
         eta = link.of((y * self._weights + 0.5) / (self._weights + 1))
         for iteration in range(_ITERATIONS):
-            mu = np.fmin(np.fmax(link.mean(eta), lowest + _EDGE / self._weights), highest - _EDGE)
-            slope = np.fmax(link.slope(eta, mu), _EDGE if highest == 1 else 0)
+            mu = link.mean(eta).clip(_EDGE / self._weights, family.highest - _EDGE)
+            slope = link.slope(eta, mu).clip(min=_EDGE / self._weights)
             weights = self._weights * slope**2 / family.variance(mu)
             usable = ((weights > 0) & (weights < 1e100)).all(axis=1)
             weights[~usable] = 1

@@ -11,11 +11,12 @@ from estimable.core.factor import Level
 from estimable.core.request import Alternative, Fields, Names, Replicates, Request, Seed
 from estimable.inference.pairwise import Method
 from estimable.models.families import FAMILIES
-from estimable.models.links import LinkName
 
 _LARGEST = limits.LARGEST_MAGNITUDE
 _MOST_COUNTED = 10**12
 _MOST_SDS_APART = 1e10
+# Under other links a mean can leave its range, and many small experiments have no fit.
+_LINKS = {"gaussian": ["identity"], "binomial": ["logit", "probit", "cloglog"], "poisson": ["log"]}
 
 
 def _within(low: float, high: float) -> AfterValidator:
@@ -91,11 +92,11 @@ class Study(Request):
     cells: list[PlannedCell] = Field(min_length=1)
     """The truth from which each experiment is drawn."""
     family: Literal["gaussian", "binomial", "poisson"] = "gaussian"
-    link: LinkName | None = None
+    link: Literal["identity", "logit", "probit", "cloglog", "log"] | None = None
     """Of the fitted model. Default: the family's usual one."""
     trials: int | None = Field(None, ge=1, le=10**9)
     """For binomial: the trials in each row. Default: 1."""
-    random: dict[str, RandomGroup] = {}
+    random: dict[Annotated[str, Field(min_length=1)], RandomGroup] = {}
     """By the label of each random intercept. One that the formula lacks is added to it."""
     posthoc: PlannedComparisons | None = None
     alpha: Annotated[Alpha, _within(1e-12, 1)] = 0.05
@@ -135,7 +136,7 @@ class Study(Request):
     def _fields_suit_the_family(self) -> Self:
         family, means = FAMILIES[self.family], [cell.mean for cell in self.cells]
         spreads = [cell.sd for cell in self.cells if cell.sd]
-        links = ("identity",) if self.family == "gaussian" else family.links
+        links = _LINKS[self.family]
         if self.link not in (None, *links):
             raise ValueError(f"the `link` of a simulated {self.family} is {' or '.join(links)}")
         if self.trials is not None and self.family != "binomial":
