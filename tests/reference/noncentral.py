@@ -52,7 +52,8 @@ def mixture(x, a, b, mean, offset=0):
     for j, tail in enumerate(rising(x, a + offset, b), 1):
         total, weight = total + weight * tail, weight * mean / (j + offset)
         if j > mean and weight < total * mp.eps:
-            return total
+            break
+    return total
 
 
 def f_power(alpha, df, df_error, noncentrality):

@@ -111,7 +111,7 @@ class Pairs:
         for i in np.flatnonzero(undecided.any(axis=1)).tolist():
             own, correlation = undecided[i], _correlation(roots(i)[tested[i]])
             p_values[i, own] = dunnett.dunnett_tail(size[i, own], correlation, df[i, own], both)
-        return (p_values < self.alpha).astype(np.float64)
+        return np.where(p_values < self.alpha, 1.0, 0.0)
 
 
 def _correlation(root: Floats) -> Floats:
