@@ -53,7 +53,9 @@ def by_mean_squares(model: Model, context: Context) -> Decomposition:
         gram = z.T @ z
         weights = split(gram.diagonal(), [term.cells.count for term in model.random])
         on_fixed, totals = z.T @ columns.fixed, z.T @ columns.residuals
-        return _levels(model, predict_effects(variances, weights, gram.dot, on_fixed, totals))
+        has_mean = model.design.has_intercept
+        predicted = predict_effects(variances, weights, gram.dot, on_fixed, totals, has_mean)
+        return _levels(model, predicted)
 
     return Decomposition(
         [term.label for term in model.random],

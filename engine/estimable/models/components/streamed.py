@@ -107,7 +107,9 @@ def _effects(
     every_count, every_total = np.concatenate(counts), np.concatenate(totals)
     every_total -= every_count * (totals[0].sum() / sums.n)  # the mean's own rounding
     on_mean = every_count[:, None] / np.sqrt(sums.n)
-    predicted = predict_effects(variances, counts, levels.gram_times, on_mean, every_total)
+    predicted = predict_effects(
+        variances, counts, levels.gram_times, on_mean, every_total, has_mean=True
+    )
     names, found = list(stream.levels), []
     for term, keys, n, total, own in zip(
         terms, levels.keys, counts, totals, predicted, strict=True
