@@ -144,7 +144,7 @@ def _is_scored(fit: Fit) -> bool:
     return (
         isinstance(fit, LikelihoodFit)
         and _is_batched(fit.model.options)
-        and fit.optimum.separated is None
+        and fit.solution.rank == fit.rank  # no separation
     )
 
 
