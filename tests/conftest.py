@@ -20,10 +20,18 @@ from estimable_app.settings import Settings
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
+WITHOUT_WORKERS = {
+    "s3_url": None,
+    "database_url": None,
+    "api_keys": "",
+    "workers": 0,
+    "direct_seconds": 1e9,
+}
+
 
 @pytest.fixture(scope="session")
 def client(tmp_path_factory):
-    settings = Settings(data_dir=tmp_path_factory.mktemp("data"), s3_url=None)
+    settings = Settings(data_dir=tmp_path_factory.mktemp("data"), **WITHOUT_WORKERS)
     with TestClient(create_app(settings)) as client:
         yield client
 
@@ -33,7 +41,7 @@ def serve(tmp_path):
     """Makes clients of services with settings of their own, and one data folder."""
 
     def start(**settings):
-        app = create_app(Settings(**{"data_dir": tmp_path / "data", "s3_url": None} | settings))
+        app = create_app(Settings(**{"data_dir": tmp_path / "data"} | WITHOUT_WORKERS | settings))
         return TestClient(app)
 
     return start

@@ -1,25 +1,38 @@
-"""A route for each analysis in the catalog."""
+"""A route for each analysis in the catalog, and the choice of where a request is computed."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
 
-from anyio import to_thread
-from starlette.requests import Request
+from anyio import CapacityLimiter, to_thread
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from estimable.core.analysis import Analysis
-from estimable_app.bodies import receive_body
-from estimable_app.renderings import Rendering
+from estimable.core.errors import Refusal
+from estimable_app.bodies import Body, compact_json, receive_body
+from estimable_app.headers import Wishes
+from estimable_app.jobs import routes
+from estimable_app.jobs.records import Record
+from estimable_app.jobs.service import Jobs
+from estimable_app.renderings import FORMATS, Rendering
+from estimable_app.responses import Asked, is_large, respond_apart
 from estimable_app.settings import Settings
 from estimable_app.sources import sources_of
-from estimable_app.submissions import Submission, submit
-
-_T = TypeVar("_T")
+from estimable_app.submissions import Answer, Submission, Work, submit
 
 # Below this, handing work to a thread costs more than it could hold up the event loop.
 _SHORT_SECONDS = 0.005
+# Longer requests take turns, or their threads would crowd the event loop out of the interpreter.
+_BRISK_SECONDS = 0.1
+_TURNS = CapacityLimiter(min(os.cpu_count() or 1, 4))
+# Estimates are upper bounds, and those of large fits are far above the truth.
+_ESTIMATE_MARGIN = 5
+_CHECKED_AT_ONCE_BYTES = 2**20
 
 
 def path_of(analysis: Analysis[Any]) -> str:
@@ -33,22 +46,105 @@ def route_for(analysis: Analysis[Any], settings: Settings) -> Route:
         rendering = Rendering.choose(
             analysis, request.query_params, request.headers.get("accept", "")
         )
-        body = await receive_body(request, settings)
-
-        def prepare() -> tuple[Submission, float]:
-            submission = submit(analysis, body, sources_of(request))
-            return replace(
-                submission, request=rendering.focus(submission.request)
-            ), submission.cost()
-
-        is_light = body.is_light
-        submission, cost = await _run(prepare, here=is_light)
-        return await _run(
-            lambda: rendering.respond(submission.answer()), here=is_light and cost < _SHORT_SECONDS
-        )
+        wishes = Wishes.of(request.headers)
+        call = _Call(request, await receive_body(request, settings), rendering, wishes, settings)
+        if not (wishes.needs_job or call.body.is_heavy) and (response := await call.directly()):
+            return response
+        return await call.as_job()
 
     return Route(path_of(analysis), endpoint, methods=["POST"])
 
 
-async def _run(work: Callable[[], _T], here: bool) -> _T:
-    return work() if here else await to_thread.run_sync(work)
+class _TooLong(Exception):
+    """The first parts show that the estimate was too low."""
+
+
+@dataclass(slots=True)
+class _Call:
+    request: Request
+    body: Body
+    rendering: Rendering
+    wishes: Wishes
+    settings: Settings
+
+    async def directly(self) -> Response | None:
+        """On the event loop or in a thread. None if it is too long for either."""
+        is_light = self.body.is_light
+        submission, cost = self._prepare() if is_light else await to_thread.run_sync(self._prepare)
+        if cost > _ESTIMATE_MARGIN * self.settings.direct_seconds:
+            return None
+        is_drawn = submission.request.plots or self.rendering.format.is_slow
+        is_lengthy = submission.is_split or is_drawn
+        if is_light and cost < _SHORT_SECONDS and not is_lengthy:
+            return self.rendering.respond(submission.answer())
+
+        def respond() -> Response | Answer:
+            answer = submission.answer(self._map_briefly)
+            return answer if is_large(answer, self.rendering) else self.rendering.respond(answer)
+
+        turns = _TURNS if cost > _BRISK_SECONDS or is_lengthy else None
+        with suppress(_TooLong):
+            found = await to_thread.run_sync(respond, limiter=turns)
+            if isinstance(found, Response):
+                return found
+            return await respond_apart(found, self._asked(), submission.sources.store)
+        return None
+
+    async def as_job(self) -> Response:
+        jobs, wishes = await routes.jobs_of(self.request), self.wishes
+        record = await to_thread.run_sync(self._submit, jobs)
+        if wishes.is_async and wishes.wait is None:
+            return routes.accepted(record, "respond-async")
+        deadline = time.monotonic() + (inf if wishes.wait is None else wishes.wait)
+        async for state in jobs.follow(record):
+            record = state
+            if await self.request.is_disconnected():
+                # Whoever sends a key means to come back for the job.
+                if not wishes.needs_job:
+                    await to_thread.run_sync(jobs.cancel, record.owner, record.id)
+                raise ClientDisconnect
+            if time.monotonic() >= deadline:
+                break
+        if record.has_ended:
+            return await routes.result_of(record, self._asked(), jobs)
+        if wishes.wait is not None:
+            return routes.accepted(record, f"wait={wishes.wait:g}")
+        detail = f"This server is stopping. The job goes on: GET {routes.PATH}/{record.id}."
+        raise Refusal("overloaded", detail)
+
+    def _prepare(self) -> tuple[Submission, float]:
+        submission = submit(self.rendering.analysis, self.body, sources_of(self.request))
+        focused = replace(submission, request=self.rendering.focus(submission.request))
+        return focused, submission.cost()
+
+    def _map_briefly(self, work: Work, count: int) -> list[Any]:
+        parts, start, most = [], time.monotonic(), self.settings.direct_seconds
+        for number in range(1, count + 1):
+            parts.append(work(number - 1))
+            spent = time.monotonic() - start
+            if spent > most / 10 and spent / number * (count - number) > most:
+                raise _TooLong
+        return parts
+
+    def _submit(self, jobs: Jobs) -> Record:
+        sources, body, name = sources_of(self.request), self.body, self.rendering.analysis.name
+        query = _focus_of(self.rendering)
+        key = self.wishes.key_for(
+            sources.owner, "job", compact_json([name, query]), body.json, body.file or b""
+        )
+        if key and (first := jobs.recall(key)):
+            return first
+        if self.wishes.needs_job and body.size < _CHECKED_AT_ONCE_BYTES:
+            self._prepare()  # a mistake is refused now, and makes no job
+        return jobs.submit(name, body, query, sources, key)
+
+    def _asked(self) -> Asked:
+        return Asked.of(self.rendering.analysis, self.request)
+
+
+def _focus_of(rendering: Rendering) -> dict[str, str]:
+    """The part of the query that changes what is computed."""
+    query = {} if rendering.table is None else {"table": rendering.table}
+    if rendering.format.shows_plots:
+        query["format"] = next(name for name, form in FORMATS.items() if form is rendering.format)
+    return query

@@ -1,12 +1,10 @@
 """The FastAPI application."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Literal
 
-import anyio
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
@@ -16,13 +14,15 @@ from starlette.requests import ClientDisconnect
 
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
-from estimable_app import VERSION, datasets, problems
+from estimable_app import VERSION, datasets, problems, workbench
+from estimable_app.access import RequireKey
 from estimable_app.analyses import route_for
+from estimable_app.background import working
+from estimable_app.jobs import routes as job_routes
+from estimable_app.jobs.service import Jobs
 from estimable_app.schema import add_analyses
 from estimable_app.settings import Settings
 from estimable_app.storage.store import Store
-
-_SWEEP_SECONDS = 600
 
 
 class Health(BaseModel):
@@ -47,7 +47,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
     app.state.store = Store(settings)
+    app.state.jobs = Jobs(settings)
     app.include_router(datasets.router)
+    app.include_router(job_routes.router)
+    workbench.mount(app)
+    if settings.api_keys:
+        app.add_middleware(RequireKey, owners=settings.owners)
 
     @app.get("/healthz", tags=["operations"], operation_id="healthz")
     async def healthz() -> Health:
@@ -61,16 +66,5 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_sweep_regularly, app.state.store)
+    with working(app.state.store, app.state.jobs):
         yield
-        tasks.cancel_scope.cancel()
-
-
-async def _sweep_regularly(store: Store) -> None:
-    while True:
-        try:
-            await anyio.to_thread.run_sync(store.sweep, abandon_on_cancel=True)
-        except Exception:
-            logging.getLogger(__name__).exception("Expired data sets could not be removed.")
-        await anyio.sleep(_SWEEP_SECONDS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from anyio import to_thread
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.types import Message
@@ -17,6 +18,9 @@ ONE_FILE = "The part `data` must be one file. With curl, write -F data=@file.csv
 
 # Below this, handing work to a thread costs more than it could hold up the event loop.
 _SMALL_BODY_BYTES = 32_768
+LONG_JSON_BYTES = 2**22
+"""Parsing more keeps the interpreter, even from a thread, for longer than others should wait."""
+_LONG_FILE_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,18 @@ class Body:
         """Short, and with no file or stored data set to wait for."""
         is_short = self.file is None and len(self.json) < _SMALL_BODY_BYTES
         return is_short and b'"csv"' not in self.json and b'"dataset"' not in self.json
+
+    @property
+    def size(self) -> int:
+        return len(self.json) + len(self.file or b"")
+
+    @property
+    def is_heavy(self) -> bool:
+        """Too long even to be read in the process that serves requests."""
+        is_json = self.file is None or starts_as_json(self.file)
+        return len(self.json) > LONG_JSON_BYTES or self.size > (
+            LONG_JSON_BYTES if is_json else _LONG_FILE_BYTES
+        )
 
     def fields(self) -> dict[str, Any]:
         try:
@@ -44,6 +60,10 @@ class Body:
         return fields
 
 
+def starts_as_json(content: bytes) -> bool:
+    return content[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+
+
 def compact_json(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
@@ -55,7 +75,9 @@ def compact_json(value: Any) -> bytes:
 async def receive_body(request: Request, settings: Settings) -> Body:
     request = limited(request, settings, "max_body_bytes")
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
-        return Body(await request.body())
+        chunks = [chunk async for chunk in request.stream()]
+        is_long = sum(map(len, chunks)) > LONG_JSON_BYTES
+        return Body(await to_thread.run_sync(b"".join, chunks) if is_long else b"".join(chunks))
     async with request.form(max_part_size=settings.max_body_bytes) as form:
         return await _from_form(form)
 

@@ -1,23 +1,26 @@
 """The routes of stored data sets."""
 
-import shutil
 from itertools import islice
 from math import isinf
 from typing import Annotated, Any
 
 import orjson
-from anyio import CancelScope, to_thread
+from anyio import to_thread
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from estimable.core.columns import NumberColumn
+from estimable.core.errors import Refusal
 from estimable_app import problems
+from estimable_app.bodies import compact_json
+from estimable_app.headers import Wishes
+from estimable_app.jobs.records import Key
+from estimable_app.jobs.service import Jobs
 from estimable_app.sources import Sources, sources_of
 from estimable_app.storage.layout import FILE, ColumnType, Entry, Manifest, StoredTable
-from estimable_app.storage.store import room_on_disk
-from estimable_app.uploads import receive_upload, store_upload
+from estimable_app.uploads import Upload, receive_upload, store_upload
 
 PATH = "/v1/datasets"
 
@@ -59,14 +62,14 @@ router = APIRouter(prefix=PATH, tags=["data sets"], responses={"4XX": problems.R
 @router.post("", status_code=201, response_model=DatasetInfo, operation_id="create_dataset")
 async def create_dataset(request: Request, sources: Caller) -> Response:
     """Store a file or inline data, to analyse it by its id."""
-    with room_on_disk():
-        draft = sources.store.new_draft()
-        try:
-            upload = await receive_upload(request, draft, sources)
+    wishes, jobs = Wishes.of(request.headers), request.app.state.jobs
+    async with sources.store.drafting() as draft:
+        upload = await receive_upload(request, draft, sources)
+        sent = compact_json([upload.sha256, upload.fields])
+        if key := wishes.key_for(sources.owner, "dataset", sent):
+            manifest = await to_thread.run_sync(_store_once, upload, sources, key, jobs)
+        else:
             manifest = await to_thread.run_sync(store_upload, upload, sources)
-        finally:
-            with CancelScope(shield=True):
-                await to_thread.run_sync(shutil.rmtree, draft, True)
     content = await to_thread.run_sync(_describe, manifest, sources)
     return Response(content, 201, {"Location": f"{PATH}/{manifest.id}"}, "application/json")
 
@@ -121,6 +124,24 @@ def get_dataset_file(id: str, sources: Caller) -> Response:
 def delete_dataset(id: str, sources: Caller) -> None:
     """Remove it, with its original."""
     sources.store.delete(sources.owner, id)
+
+
+def _store_once(upload: Upload, sources: Sources, key: Key, jobs: Jobs) -> Manifest:
+    store, owner = sources.store, sources.owner
+    if first := jobs.ledger.recall(key):
+        try:
+            return store.manifest(owner, first)
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+            jobs.ledger.release(key, first)
+    made = store_upload(upload, sources)
+    try:
+        first = jobs.ledger.claim(key, made.id)
+    finally:
+        if first != made.id:  # a twin of this request was quicker
+            store.delete(owner, made.id)
+    return store.manifest(owner, first)
 
 
 def _describe(manifest: Manifest, sources: Sources) -> bytes:

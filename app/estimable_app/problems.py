@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
@@ -22,12 +22,13 @@ REFUSED: dict[str, Any] = {
 
 _RETRY_SECONDS = "5"
 
-_STATUS: dict[Code, int] = {
+_STATUS: dict[str, int] = {
     "unauthorized": 401,
     "not_found": 404,
     "conflict": 409,
     "too_large": 413,
     "overloaded": 429,
+    "job_failed": 500,
 }
 
 
@@ -41,23 +42,26 @@ class Problem(BaseModel):
 
     title: str
     status: int
-    code: Code
+    code: Code | Literal["job_failed"]
     detail: str
     errors: list[FieldError]
 
 
 class InvalidFields(Refusal):
-    def __init__(self, error: ValidationError, body: Any) -> None:
-        self.fields = field_errors(error, body)
+    def __init__(self, fields: list[tuple[str, str]]) -> None:
+        self.fields = fields
         faults = (f"{pointer}: {detail}" if pointer else detail for pointer, detail in self.fields)
         super().__init__("invalid_request", " ".join(faults))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InvalidFields, (self.fields,)  # to come back from another process
 
 
 def validated(model: type[BaseModel], fields: dict[str, Any]) -> Any:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise InvalidFields(error, fields) from None
+        raise InvalidFields(field_errors(error, fields)) from None
 
 
 def problem_of(refusal: Refusal, status: int | None = None) -> Problem:
@@ -74,6 +78,13 @@ def problem_of(refusal: Refusal, status: int | None = None) -> Problem:
         detail=refusal.detail,
         errors=[FieldError(pointer=pointer, detail=detail) for pointer, detail in fields],
     )
+
+
+def stored_problem(fields: Mapping[str, Any]) -> Problem:
+    """From a failed job's `code`, `detail` and `errors`."""
+    status = _STATUS.get(fields["code"], 422)
+    heading = {"title": HTTPStatus(status).phrase, "status": status, "errors": []}
+    return Problem.model_validate(heading | dict(fields))
 
 
 def problem_response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

@@ -16,6 +16,8 @@ from estimable.core.result import Note
 from estimable.core.table import Table
 from estimable_app import datasets, problems
 from estimable_app.analyses import path_of
+from estimable_app.headers import LONGEST_KEY
+from estimable_app.jobs import routes
 from estimable_app.reading.options import ReadOptions
 from estimable_app.renderings import FORMATS, NOTES_HEADER
 from estimable_app.submissions import Provenance, body_type, fields_type
@@ -25,6 +27,35 @@ Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
 _CLOSED = ConfigDict(extra="forbid")
+_PREFER = {"$ref": "#/components/parameters/Prefer"}
+_IDEMPOTENCY_KEY = {"$ref": "#/components/parameters/IdempotencyKey"}
+_SHARED: Json = {
+    "securitySchemes": {
+        "ApiKey": {"type": "http", "scheme": "bearer", "description": "One of ESTIMABLE_API_KEYS."}
+    },
+    "parameters": {
+        "Prefer": {
+            "name": "Prefer",
+            "in": "header",
+            "description": "`respond-async` answers 202 at once. `wait=N` does so if the request "
+            "is queued and has not finished in N seconds.",
+            "schema": {"type": "string"},
+        },
+        "IdempotencyKey": {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "description": "A repeated request returns the first job or data set; another, 409.",
+            "schema": {"type": "string", "minLength": 1, "maxLength": LONGEST_KEY},
+        },
+    },
+    "responses": {
+        "Accepted": {
+            "description": "The request is a job, as `Prefer` asked.",
+            "headers": {"Location": {"description": "Of the job.", "schema": {"type": "string"}}},
+            "content": {"application/json": {"schema": {"$ref": _REFERENCE.format(model="Job")}}},
+        }
+    },
+}
 
 
 def row_type(table: type[Table]) -> type[BaseModel]:
@@ -82,15 +113,22 @@ def add_analyses(document: Json) -> Json:
     tables = {table for analysis in CATALOG.values() for table in analysis.table_types.values()}
     rows, paths = {table: row_type(table) for table in tables}, {}
     containers = {name: tables_type(analysis, rows) for name, analysis in CATALOG.items()}
+    results = []
     for analysis in CATALOG.values():
         request, result = analysis.request_type, result_type(analysis, containers)
         bodies = [body_type(analysis), fields_type(analysis)] if analysis.takes_data else [request]
         models += [*bodies, result]
+        results.append(result)
         paths[path_of(analysis)] = {"post": _operation(analysis, bodies, result)}
     _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
     document["paths"] = paths | document["paths"]
     document["paths"][datasets.PATH]["post"] |= _upload()
-    document.setdefault("components", {}).setdefault("schemas", {}).update(found["$defs"])
+    document["paths"][f"{routes.PATH}/{{id}}/result"]["get"] |= _job_result(results)
+    document["components"]["schemas"].update(found["$defs"])
+    document["components"] |= _SHARED
+    for path, operations in document["paths"].items():
+        for operation in operations.values() if path.startswith("/v1") else ():
+            operation["security"] = [{"ApiKey": []}, {}]  # none, where the service has no keys
     return document
 
 
@@ -103,31 +141,58 @@ def _operation(analysis: Analysis[Any], bodies: list[Any], result: type[BaseMode
             "schema": {"type": "object", "properties": parts, "required": ["data", "request"]},
             "encoding": {"request": {"contentType": "application/json"}},
         }
-    renderings = {form.media_type: {"schema": {"type": "string"}} for form in FORMATS.values()}
     return {
         "operationId": analysis.name.replace("-", "_"),
         "tags": ["analyses"],
         "summary": summary,
         "description": description,
         "parameters": [
-            _query("format", list(FORMATS), "The rendering. It overrides `Accept`."),
-            _query("table", list(analysis.table_types), "The one table wanted."),
+            *_rendering_parameters(list(analysis.table_types)),
+            _PREFER,
+            _IDEMPOTENCY_KEY,
         ],
         "requestBody": {"required": True, "content": content},
         "responses": {
-            "200": {
-                "description": "The result.",
-                "headers": {
-                    NOTES_HEADER: {
-                        "description": "The note codes, in a rendering of one table.",
-                        "schema": {"type": "string"},
-                    }
-                },
-                "content": renderings | {"application/json": {"schema": _ref(result)}},
-            },
+            "200": _answer(_ref(result)),
+            "202": {"$ref": "#/components/responses/Accepted"},
             "4XX": problems.REFUSED,
         },
     }
+
+
+def _job_result(results: list[type[BaseModel]]) -> Json:
+    tables = sorted({name for analysis in CATALOG.values() for name in analysis.table_types})
+    id = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
+    mapping = {name: _ref(result)["$ref"] for name, result in zip(CATALOG, results, strict=True)}
+    any_result = {
+        "title": "JobResult",
+        "oneOf": list(map(_ref, results)),
+        "discriminator": {"propertyName": "analysis", "mapping": mapping},
+    }
+    return {
+        "parameters": [id, *_rendering_parameters(tables)],
+        "responses": {"200": _answer(any_result), "4XX": problems.REFUSED},
+    }
+
+
+def _answer(schema: Json) -> Json:
+    renderings = {form.media_type: {"schema": {"type": "string"}} for form in FORMATS.values()}
+    notes = {
+        "description": "The note codes, in a rendering of one table.",
+        "schema": {"type": "string"},
+    }
+    return {
+        "description": "The result.",
+        "headers": {NOTES_HEADER: notes},
+        "content": renderings | {"application/json": {"schema": schema}},
+    }
+
+
+def _rendering_parameters(tables: list[str]) -> list[Json]:
+    return [
+        _query("format", list(FORMATS), "The rendering. It overrides `Accept`."),
+        _query("table", tables, "The one table wanted."),
+    ]
 
 
 def _upload() -> Json:
@@ -145,6 +210,7 @@ def _upload() -> Json:
     parameters = [
         {"name": "read", "in": "query", "description": "For a raw body."} | read,
         {"name": "expires_in", "in": "query", "schema": {"type": "number", "exclusiveMinimum": 0}},
+        _IDEMPOTENCY_KEY,
     ]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 

@@ -7,7 +7,9 @@ from tempfile import TemporaryDirectory
 from starlette.requests import Request
 
 from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal
 from estimable.core.source import Source
+from estimable_app.access import OWNER
 from estimable_app.reading.options import ReadOptions
 from estimable_app.storage.layout import FILE, StoredTable
 from estimable_app.storage.store import DEFAULT_OWNER, Store, room_on_disk
@@ -21,6 +23,8 @@ class Sources:
 
     store: Store
     owner: str = DEFAULT_OWNER
+    fallback: "Sources | None" = None
+    """For a job: its owner's data sets, behind those that it holds itself."""
 
     def load(self, source: Source, options: ReadOptions) -> Dataset:
         if source.dataset is not None:
@@ -31,7 +35,12 @@ class Sources:
 
     def stored(self, id: str, options: ReadOptions = NO_OPTIONS) -> tuple[Dataset, str]:
         """A data set and its digest. Other options than it was stored with mean reading it anew."""
-        manifest = self.store.manifest(self.owner, id)
+        try:
+            manifest = self.store.manifest(self.owner, id)
+        except Refusal as refusal:
+            if self.fallback is None or refusal.code != "not_found":
+                raise
+            return self.fallback.stored(id, options)
         options = manifest.read_requested.but(**options.model_dump(exclude_none=True))
         if options == manifest.read_requested or not manifest.is_file:
             return self.store.open(self.owner, manifest).data, manifest.sha256
@@ -55,4 +64,4 @@ class Sources:
 
 
 def sources_of(request: Request) -> Sources:
-    return Sources(request.app.state.store)
+    return Sources(request.app.state.store, request.scope.get(OWNER, DEFAULT_OWNER))

@@ -1,5 +1,6 @@
 """A body, checked and joined with its data; and the run that answers it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -11,7 +12,7 @@ from estimable.core.analysis import NO_DATA, Analysis
 from estimable.core.context import Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
-from estimable.core.request import Request
+from estimable.core.request import DataRequest, Request
 from estimable.core.result import Result
 from estimable.core.source import Source
 from estimable_app import VERSION
@@ -19,6 +20,10 @@ from estimable_app.bodies import Body, compact_json
 from estimable_app.problems import validated
 from estimable_app.reading.options import ReadOptions
 from estimable_app.sources import NO_OPTIONS, Sources
+
+Work = Callable[[int], Any]
+Mapper = Callable[[Work, int], list[Any]]
+"""Stands in for `Host.map`."""
 
 
 class Provenance(BaseModel):
@@ -35,10 +40,15 @@ class Answer:
     provenance: Provenance
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Host(Host):
     sources: Sources
     options: ReadOptions
+    mapper: Mapper | None
+
+    def map(self, work: Work, count: int) -> list[Any]:
+        mapper, self.mapper = self.mapper, None  # stored parts belong to one call alone
+        return (mapper or super().map)(work, count)
 
     def load(self, source: Source) -> Dataset:
         return self.sources.load(source, self.options)
@@ -52,11 +62,17 @@ class Submission:
     data_sha256: str
     sources: Sources
 
+    @property
+    def is_split(self) -> bool:
+        """The cost leaves splits out, as their number is not known before the run."""
+        request = self.request
+        return isinstance(request, DataRequest) and bool(request.split_by or request.responses)
+
     def cost(self) -> float:
         return self.request.cost(self.data)
 
-    def answer(self) -> Answer:
-        host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS))
+    def answer(self, mapper: Mapper | None = None) -> Answer:
+        host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS), mapper)
         result = self.analysis.run(self.request, self.data, host)
         fields = self.request.model_dump(mode="json")
         return Answer(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+from anyio import from_thread, to_process
 from pydantic import Field
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
@@ -18,12 +19,21 @@ from starlette.requests import Request
 from estimable.core.errors import Refusal
 from estimable.core.request import Fields
 from estimable.core.source import Source
-from estimable_app.bodies import ONE_FILE, Body, compact_json, fields_of_form, limited
+from estimable_app.bodies import (
+    LONG_JSON_BYTES,
+    ONE_FILE,
+    Body,
+    compact_json,
+    fields_of_form,
+    limited,
+    starts_as_json,
+)
 from estimable_app.problems import validated
 from estimable_app.reading.options import ReadOptions
+from estimable_app.settings import Settings
 from estimable_app.sources import Sources
 from estimable_app.storage.folder import flush
-from estimable_app.storage.layout import FILE, Manifest
+from estimable_app.storage.layout import FILE, Contents, Manifest
 from estimable_app.storage.store import Original
 
 _BURST_BYTES = 2**22
@@ -88,9 +98,21 @@ async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upl
 
 
 def store_upload(upload: Upload, sources: Sources) -> Manifest:
+    """For a worker thread. Long JSON is parsed in another process, as it would hold up this one."""
+    path, settings = upload.draft / FILE, sources.store.settings
+    with path.open("rb") as file:
+        is_long_json = starts_as_json(file.read(1024)) and path.stat().st_size > LONG_JSON_BYTES
+    if is_long_json:
+        contents, original = from_thread.run(to_process.run_sync, _parse, upload, settings)
+    else:
+        contents, original = _parse(upload, settings)
+    return sources.store.add(sources.owner, upload.draft, contents, original)
+
+
+def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
     from estimable_app.storage.writer import write_file, write_inline
 
-    path, settings = upload.draft / FILE, sources.store.settings
+    path = upload.draft / FILE
     is_small = path.stat().st_size <= settings.max_body_bytes
     inline = _inline_fields(path) if upload.may_be_inline and is_small else None
     fields: UploadFields = validated(
@@ -114,8 +136,7 @@ def store_upload(upload: Upload, sources: Sources) -> Manifest:
             form = next(name for name, value in source if value is not None)
             contents = write_inline(source.inline(), form, upload.draft, settings)
     flushed.result()
-    original = Original(upload.name, digest, fields.expires_in)
-    return sources.store.add(sources.owner, upload.draft, contents, original)
+    return contents, Original(upload.name, digest, fields.expires_in)
 
 
 def _inline_fields(path: Path) -> dict[str, Any] | None:

@@ -35,7 +35,7 @@ def traces(service):
     """Whatever the service holds, listed or not."""
     kept = service.app.state.store
     files = [path for path in kept.settings.data_dir.rglob("*") if path.is_file()]
-    return files + (kept._backend._store.list().collect() if kept.settings.s3_url else [])
+    return files + (kept.backend._store.list().collect() if kept.settings.s3_url else [])
 
 
 def test_the_life_of_a_data_set(serve, service, place, tmp_path):
@@ -100,7 +100,7 @@ def test_what_a_crash_leaves_is_unseen_and_then_swept(service, place, monkeypatc
     kept = service.app.state.store
     (kept.new_draft() / "file").write_bytes(WELLS)
     if place:  # the last object of an upload never arrived
-        kept._backend._store.delete(f"default/{stored(service, WELLS)['id']}/manifest.json")
+        kept.backend._store.delete(f"default/{stored(service, WELLS)['id']}/manifest.json")
     kept.sweep()
     assert listed(service) == []
     assert traces(service), "an upload may still be under way"
@@ -139,7 +139,7 @@ def test_the_cache_fetches_what_is_used_and_stays_bounded(serve, s3_url, tmp_pat
 
 def test_a_failing_bucket_is_worth_a_retry(serve, s3_url, monkeypatch):
     service = serve(s3_url=s3_url)
-    backend = service.app.state.store._backend
+    backend = service.app.state.store.backend
     real = backend._store
 
     class Failing:

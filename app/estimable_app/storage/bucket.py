@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +22,7 @@ JUST_OPENED_SECONDS = 5
 """For so long a cached part is safe from eviction, so that its reader can map it."""
 
 _PART_BYTES = 2**24
+_LARGEST_COPY_BYTES = 5 * 10**9  # S3's limit
 _log = logging.getLogger(__name__)
 
 
@@ -30,18 +32,21 @@ class Bucket:
     def __init__(
         self,
         url: str,
+        area: str,
         cache: Path,
         cache_bytes: int,
         scratch: Path,
         on_evict: Callable[[str], None],
     ) -> None:
         allow_http = os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1")
-        self._store = S3Store.from_url(
-            url.rstrip("/") + "/datasets",
+        connect = partial(
+            S3Store.from_url,
             # Giving any client option drops those of the environment.
             client_options={"timeout": timedelta(minutes=10), "allow_http": allow_http},
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)},
         )
+        self._area, self._whole = area, connect(url.rstrip("/"))
+        self._store = connect(f"{url.rstrip('/')}/{area}")
         self._cache, self._cache_bytes, self._scratch = cache, cache_bytes, scratch
         self._on_evict = on_evict
 
@@ -56,6 +61,21 @@ class Bucket:
             with suppress(Refusal):
                 self.remove(key)
             raise
+
+    def write(self, key: str, part: str, content: bytes) -> None:
+        with _reaching():
+            self._store.put(f"{key}/{part}", content, chunk_size=_PART_BYTES, max_concurrency=4)
+
+    def copy(self, source: "Bucket", source_key: str, key: str) -> None:
+        with _reaching():
+            for found in source._store.list(source_key).collect():
+                part = found["path"].rpartition("/")[2]
+                if found["size"] > _LARGEST_COPY_BYTES:
+                    path = source.locate(source_key, part)
+                    self._store.put(f"{key}/{part}", path, chunk_size=_PART_BYTES)
+                elif part != MANIFEST:
+                    target = f"{self._area}/{key}/{part}"
+                    self._whole.copy(f"{source._area}/{found['path']}", target)
 
     def manifest(self, key: str) -> bytes:
         with _reaching():

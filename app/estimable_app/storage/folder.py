@@ -3,7 +3,7 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from uuid import uuid4
 
 from estimable_app.storage.layout import MANIFEST
@@ -14,6 +14,12 @@ class Backend(Protocol):
 
     def publish(self, key: str, folder: Path) -> None:
         """Take over a finished data set. It appears whole, or not at all."""
+
+    def write(self, key: str, part: str, content: bytes) -> None:
+        """Add or replace one part. It too appears whole, or not at all."""
+
+    def copy(self, source: Any, source_key: str, key: str) -> None:
+        """All parts but the manifest, from a backend of the same kind."""
 
     def manifest(self, key: str) -> bytes: ...
 
@@ -37,6 +43,29 @@ class Folder:
             flush(path)
         folder.rename(target)
         flush(target.parent)
+
+    def write(self, key: str, part: str, content: bytes) -> None:
+        folder, draft = self._root / key, self._scratch / uuid4().hex
+        for needed in (folder, self._scratch):
+            needed.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            flush(draft)
+            draft.replace(folder / part)
+        finally:
+            draft.unlink(missing_ok=True)
+        for path in (folder, folder.parent, self._root):
+            flush(path)
+
+    def copy(self, source: "Folder", source_key: str, key: str) -> None:
+        """Parts never change, so a hard link will do where the file system has them."""
+        (folder := self._root / key).mkdir(parents=True)
+        for path in (source._root / source_key).iterdir():
+            if path.name != MANIFEST:
+                try:
+                    os.link(path, folder / path.name)
+                except OSError:
+                    flush(Path(shutil.copy(path, folder)))
 
     def manifest(self, key: str) -> bytes:
         return self.locate(key, MANIFEST).read_bytes()

@@ -5,15 +5,17 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Container, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
+from math import inf
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import orjson
+from anyio import CancelScope, to_thread
 
 from estimable.core.errors import Refusal, quote
 from estimable_app.settings import Settings
@@ -45,21 +47,22 @@ class Original(NamedTuple):
 class Store:
     """Each owner sees only its own data sets. Every method may block."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, area: Literal["datasets", "jobs"] = "datasets") -> None:
+        self.settings, self._area = settings, area
+        self._cache = settings.data_dir / ("cache" if area == "datasets" else "job-cache")
         self._scratch = settings.data_dir / "incoming"
         self._open: dict[str, StoredTable] = {}
         self._lock = Lock()
 
     @cached_property
-    def _backend(self) -> Backend:
+    def backend(self) -> Backend:
         settings = self.settings
         if settings.s3_url is None:
-            return Folder(settings.data_dir / "datasets", self._scratch)
+            return Folder(settings.data_dir / self._area, self._scratch)
         from estimable_app.storage.bucket import Bucket
 
-        cache = settings.data_dir / "cache"
-        return Bucket(settings.s3_url, cache, settings.cache_bytes, self._scratch, self._close)
+        cache = self._cache, settings.cache_bytes
+        return Bucket(settings.s3_url, self._area, *cache, self._scratch, self._close)
 
     def new_draft(self) -> Path:
         """A folder in which to build a data set. The caller removes it."""
@@ -68,12 +71,21 @@ class Store:
         draft.mkdir(parents=True)
         return draft
 
+    @asynccontextmanager
+    async def drafting(self) -> AsyncIterator[Path]:
+        with room_on_disk():
+            draft = self.new_draft()
+            try:
+                yield draft
+            finally:
+                with CancelScope(shield=True):
+                    await to_thread.run_sync(shutil.rmtree, draft, True)
+
     def add(self, owner: str, draft: Path, contents: Contents, original: Original) -> Manifest:
         now, lifetime = datetime.now(UTC), original.expires_in
         manifest = Manifest(
             **vars(contents),
-            # Ids sort by age.
-            id=f"{int(now.timestamp() * 1e6):014x}{secrets.token_hex(9)}",
+            id=new_id(),
             name=original.name,
             sha256=original.sha256,
             bytes=(draft / FILE).stat().st_size,
@@ -83,8 +95,16 @@ class Store:
             format_version=FORMAT_VERSION,
         )
         (draft / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
-        self._backend.publish(f"{owner}/{manifest.id}", draft)
+        self.backend.publish(f"{owner}/{manifest.id}", draft)
         return manifest
+
+    def adopt(self, owner: str, source: "Store", source_owner: str, id: str) -> None:
+        """Hold another store's data set, whether or not it is then deleted or expires there."""
+        manifest = source.manifest(source_owner, id).model_copy(update={"expires_at": None})
+        with _present(id):
+            self.backend.copy(source.backend, f"{source_owner}/{id}", f"{owner}/{id}")
+            source.manifest(source_owner, id)  # still there, so the copy is whole
+            self.backend.write(f"{owner}/{id}", MANIFEST, manifest.model_dump_json().encode())
 
     def manifest(self, owner: str, id: str) -> Manifest:
         """Asked anew each time, as another process may have deleted the data set."""
@@ -92,7 +112,7 @@ class Store:
             raise _not_found(id)
         with _present(id):
             try:
-                fields = orjson.loads(self._backend.manifest(f"{owner}/{id}"))
+                fields = orjson.loads(self.backend.manifest(f"{owner}/{id}"))
             except FileNotFoundError:
                 self._close(f"{owner}/{id}")
                 raise
@@ -121,11 +141,11 @@ class Store:
 
     def locate(self, owner: str, manifest: Manifest, part: str) -> Path:
         with _present(manifest.id):
-            return self._backend.locate(f"{owner}/{manifest.id}", part).resolve(strict=True)
+            return self.backend.locate(f"{owner}/{manifest.id}", part).resolve(strict=True)
 
     def manifests(self, owner: str, after: str | None = None) -> Iterator[Manifest]:
         """The newest first."""
-        for id in sorted(self._backend.children(owner), reverse=True):
+        for id in sorted(self.backend.children(owner), reverse=True):
             if after is None or id < after:
                 try:
                     yield self.manifest(owner, id)
@@ -142,12 +162,12 @@ class Store:
         for draft in self._scratch.glob("*"):
             with suppress(FileNotFoundError):
                 if max(path.stat().st_mtime for path in [draft, *draft.rglob("*")]) < long_ago:
-                    shutil.rmtree(draft)
+                    shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
         # Another process may have deleted what this one still maps or caches.
-        cache = self.settings.data_dir / "cache"
+        cache = self._cache
         held = {*self._open, *(path.relative_to(cache).as_posix() for path in cache.glob("*/*"))}
-        owners = self._backend.children()
-        stored = {f"{owner}/{id}" for owner in owners for id in self._backend.children(owner)}
+        owners = self.backend.children()
+        stored = {f"{owner}/{id}" for owner in owners for id in self.backend.children(owner)}
         for key in held | stored:
             owner, id = key.split("/")
             try:
@@ -155,17 +175,33 @@ class Store:
             except Refusal as refusal:
                 if refusal.code == "not_found" and _ID.fullmatch(id):
                     shutil.rmtree(cache / key, ignore_errors=True)
-                    if int(id[:14], 16) / 1e6 < long_ago:
+                    if birth_of(id) < long_ago:
                         self._remove(key)
+
+    def drop_cached(self, keep: Container[str]) -> None:
+        """Forget this machine's copies, but for those of some owners."""
+        for folder in self._cache.glob("*"):
+            if folder.name not in keep:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _remove(self, key: str) -> None:
         self._close(key)
         with suppress(FileNotFoundError):
-            self._backend.remove(key)
+            self.backend.remove(key)
 
     def _close(self, key: str) -> None:
         with self._lock:
             self._open.pop(key, None)
+
+
+def new_id() -> str:
+    """Ids sort by age."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def birth_of(id: str) -> float:
+    """In seconds since 1970; never, for a name that is no id."""
+    return int(id[:14], 16) / 1e6 if _ID.fullmatch(id) else inf
 
 
 @contextmanager

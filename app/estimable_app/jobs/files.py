@@ -1,0 +1,117 @@
+"""What a job keeps in storage, under jobs/<id>/.
+
+input/job.json     the version of this layout, the query, and whether a file was sent
+input/request      the request's JSON as it was sent
+input/file         the file that came with it
+<data set id>/     its own hold on each stored data set that it names
+<first>-<stop>/    `parts`: those of one range
+output/result      alone outlives the job's end
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import orjson
+
+from estimable.core.errors import Refusal
+from estimable_app.jobs.records import ACTIVE, Status
+from estimable_app.settings import Settings
+from estimable_app.storage.store import ABANDONED_SECONDS, Store, birth_of, room_on_disk
+
+if TYPE_CHECKING:
+    from estimable_app.bodies import Body
+    from estimable_app.jobs.ledger import Ledger
+    from estimable_app.sources import Sources
+
+FORMAT_VERSION = 1
+
+_OUTPUT = "output"
+_RANGE = re.compile("([0-9]+)-[0-9]+")
+_NAMED_DATASET = re.compile(rb'"dataset"\s*:\s*"([0-9a-f]{32})"')
+_SCAN_BYTES, _SCAN_OVERLAP, _MOST_DATASETS = 2**20, 2**10, 32
+
+
+class JobFiles:
+    """Every method may block."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.store = Store(settings, "jobs")
+        """The data sets that jobs hold, with the job's id as their owner."""
+
+    def write_input(self, job: str, body: "Body", query: dict[str, str], of: "Sources") -> None:
+        about = {"format_version": FORMAT_VERSION, "query": query, "file": body.file is not None}
+        parts = {"job.json": orjson.dumps(about), "request": body.json, "file": body.file}
+        with room_on_disk():
+            for name, content in parts.items():
+                if content is not None:
+                    self.store.backend.write(f"{job}/input", name, content)
+            for id in islice(_named_datasets(body.json), _MOST_DATASETS):
+                try:
+                    self.store.adopt(job, of.store, of.owner, id)
+                except Refusal as refusal:  # the run refuses it, if it needs it
+                    if refusal.code == "overloaded":
+                        raise
+
+    def input(self, job: str) -> tuple["Body", dict[str, str]]:
+        from estimable_app.bodies import Body  # an executor does without the web framework
+
+        about = orjson.loads(self._read(job, "input", "job.json"))
+        file = self._read(job, "input", "file") if about["file"] else None
+        return Body(self._read(job, "input", "request"), file), about["query"]
+
+    def write_parts(self, job: str, numbers: range, content: bytes) -> None:
+        self.store.backend.write(f"{job}/{numbers.start}-{numbers.stop}", "parts", content)
+
+    def parts(self, job: str) -> Iterator[tuple[int, bytes]]:
+        """Each range, with the number of its first part."""
+        for name in self.store.backend.children(job):
+            if found := _RANGE.fullmatch(name):
+                with suppress(FileNotFoundError):  # its writer was killed
+                    yield int(found[1]), self._read(job, name, "parts")
+
+    def write_result(self, job: str, content: bytes) -> None:
+        self.store.backend.write(f"{job}/{_OUTPUT}", "result", content)
+
+    def result(self, job: str) -> Path:
+        return self.store.backend.locate(f"{job}/{_OUTPUT}", "result")
+
+    def tidy(self, job: str, status: Status | None) -> None:
+        """Remove what a job in this state no longer needs. None is a job that is gone."""
+        if status == "succeeded":
+            names = [f"{job}/{n}" for n in self.store.backend.children(job) if n != _OUTPUT]
+        else:
+            names = [] if status in ACTIVE else [job]
+        for name in names:
+            with suppress(FileNotFoundError):
+                self.store.backend.remove(name)
+
+    def sweep(self, ledger: "Ledger") -> None:
+        """Remove what has expired, what a crash left behind, and stale copies in the cache."""
+        stored = self.store.backend.children()
+        before = ledger.statuses()
+        ledger.sweep()
+        statuses = ledger.statuses()
+        for job in stored:
+            # A job's files come before its row.
+            is_settled = job in before or birth_of(job) < time.time() - ABANDONED_SECONDS
+            if is_settled and statuses.get(job) != "succeeded":
+                self.tidy(job, statuses.get(job))
+        self.store.drop_cached(keep={job for job, status in statuses.items() if status in ACTIVE})
+
+    def _read(self, job: str, folder: str, name: str) -> bytes:
+        return self.store.backend.locate(f"{job}/{folder}", name).read_bytes()
+
+
+def _named_datasets(request: bytes) -> Iterator[str]:
+    """In any field. Found without parsing, and in stretches, so as not to hold the interpreter."""
+    seen = set()
+    for start in range(0, len(request), _SCAN_BYTES):
+        for id in _NAMED_DATASET.findall(request, start, start + _SCAN_BYTES + _SCAN_OVERLAP):
+            if id not in seen:
+                seen.add(id)
+                yield id.decode()

@@ -1,0 +1,142 @@
+"""The routes of jobs, and the answers that stand for one."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from estimable.catalog import CATALOG
+from estimable.core.errors import Refusal, quote
+from estimable_app import problems
+from estimable_app.datasets import Caller
+from estimable_app.jobs.records import Record, Status
+from estimable_app.jobs.service import Jobs
+from estimable_app.responses import Asked, respond_from_file
+
+PATH = "/v1/jobs"
+
+_KEEP_ALIVE_SECONDS = 15
+
+
+class Job(BaseModel):
+    """An analysis on the queue."""
+
+    id: str
+    analysis: str
+    status: Status
+    progress: float = Field(description="From 0 to 1: the share of its parts that are done.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: problems.Problem | None = Field(description="Why it failed.")
+
+    @classmethod
+    def of(cls, record: Record) -> "Job":
+        error = record.error and problems.stored_problem(record.error)
+        return cls.model_validate(vars(record) | {"error": error})
+
+
+class JobList(BaseModel):
+    jobs: list[Job]
+    next: str | None = Field(description="The value of `after` for the next page.")
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+async def jobs_of(request: Request) -> Jobs:
+    return request.app.state.jobs  # type: ignore[no-any-return]
+
+
+Queue = Annotated[Jobs, Depends(jobs_of)]
+router = APIRouter(prefix=PATH, tags=["jobs"], responses={"4XX": problems.REFUSED})
+_EVENTS: dict[int | str, dict[str, Any]] = {200: {"description": "Each event's `data` is a Job."}}
+
+
+def accepted(record: Record, applied: str) -> Response:
+    headers = {"Location": f"{PATH}/{record.id}", "Preference-Applied": applied}
+    return Response(Job.of(record).model_dump_json(), 202, headers, "application/json")
+
+
+async def result_of(record: Record, asked: Asked, jobs: Jobs) -> Response:
+    if record.error:
+        return problems.problem_response(problems.stored_problem(record.error))
+    if record.status == "cancelled":
+        raise Refusal("conflict", f"The job {quote(record.id)} was cancelled. Submit it again.")
+    if not record.has_ended:
+        detail = f"The job is still {record.status}. GET {PATH}/{record.id} tells when it ends."
+        raise Refusal("conflict", detail)
+    try:
+        path = await to_thread.run_sync(jobs.files.result, record.id)
+        return await respond_from_file(path, asked, jobs.files.store)
+    except FileNotFoundError:
+        raise Refusal("not_found", f"The result of the job {quote(record.id)} is gone.") from None
+
+
+@router.get("", operation_id="list_jobs")
+def list_jobs(
+    jobs: Queue,
+    caller: Caller,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    after: Annotated[str | None, Query(pattern="^[0-9a-f]*$")] = None,
+    status: Status | None = None,
+) -> JobList:
+    """The newest first."""
+    found = jobs.ledger.page(caller.owner, status, after, limit + 1)
+    following = found[limit - 1].id if found[limit:] else None
+    return JobList(jobs=list(map(Job.of, found[:limit])), next=following)
+
+
+@router.get("/{id}", operation_id="get_job")
+def get_job(id: str, jobs: Queue, caller: Caller) -> Job:
+    """Its status and progress."""
+    return Job.of(jobs.ledger.get(caller.owner, id))
+
+
+@router.get("/{id}/result", operation_id="get_job_result")
+async def get_job_result(id: str, request: Request, jobs: Queue, caller: Caller) -> Response:
+    """What the direct call would have answered, in any rendering. 409 until the job ends."""
+    record = await to_thread.run_sync(lambda: jobs.ledger.get(caller.owner, id))
+    return await result_of(record, Asked.of(CATALOG[record.analysis], request), jobs)
+
+
+@router.get(
+    "/{id}/events", response_class=EventStream, responses=_EVENTS, operation_id="get_job_events"
+)
+def get_job_events(id: str, jobs: Queue, caller: Caller) -> Response:
+    """Server-sent events: the job whenever it changes, until it ends."""
+    events = _events(jobs, jobs.ledger.get(caller.owner, id))
+    return EventStream(events, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+
+@router.post("/{id}/cancel", operation_id="cancel_job")
+def cancel_job(id: str, jobs: Queue, caller: Caller) -> Job:
+    """Stop it. A job that has ended stays as it is."""
+    return Job.of(jobs.cancel(caller.owner, id))
+
+
+@router.delete("/{id}", status_code=204, operation_id="delete_job")
+def delete_job(id: str, jobs: Queue, caller: Caller) -> None:
+    """Stop it, and remove it with its input and result."""
+    jobs.delete(caller.owner, id)
+
+
+async def _events(jobs: Jobs, first: Record) -> AsyncIterator[str]:
+    sent, sent_at = None, 0.0
+    with suppress(Refusal):  # it was deleted
+        async for record in jobs.follow(first):
+            if record != sent:
+                yield f"data: {Job.of(record).model_dump_json()}\n\n"
+            elif time.monotonic() > sent_at + _KEEP_ALIVE_SECONDS:
+                yield ":\n\n"
+            else:
+                continue
+            sent, sent_at = record, time.monotonic()

@@ -1,0 +1,103 @@
+"""An executor's hold on the process that computes for it."""
+
+import json
+import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import Any
+
+import psutil
+
+from estimable_app.jobs.children import Child
+from estimable_app.jobs.records import Failure, Outcome, Progress, Task
+from estimable_app.settings import Settings
+
+_WEIGH_SECONDS = 0.05
+_IDLE_BYTES = 2**29
+
+
+class ComputerDied(Exception):
+    pass
+
+
+class WatchedComputer:
+    """The process starts with the first task, and is kept for the next: its imports are slow."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._most_bytes = settings.job_memory_bytes or psutil.virtual_memory().total // 2
+        self._child: Child | None = None
+        self._messages: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
+        self._began: float | None = None
+
+    def assign(self, task: Task) -> None:
+        if self._child is None or self._child.poll() is not None:
+            self.stop()
+            self._child = Child("computer", self._settings, answers=True)
+            self._messages = SimpleQueue()
+            Thread(target=_relay, args=(self._child, self._messages), daemon=True).start()
+        self._began = None
+        self._child.send(vars(task))
+
+    def wait(self, progress: Progress, seconds: float) -> Outcome | None:
+        """The outcome, if it comes within these seconds. Keeps `progress` up to date."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            try:
+                message = self._messages.get(timeout=_WEIGH_SECONDS)
+            except Empty:
+                message = {}
+            if message is None:
+                self.stop()
+                raise ComputerDied
+            if "share" in message:
+                progress.share, self._began = message["share"], self._began or time.monotonic()
+            progress.seconds = time.monotonic() - self._began if self._began else 0.0
+            weight = self._weight()
+            if "outcome" in message:
+                if weight > min(_IDLE_BYTES, self._most_bytes):  # not the next job's to answer for
+                    self.stop()
+                return Outcome(**message["outcome"])
+            if weight > self._most_bytes:
+                self.stop()
+                detail = (
+                    f"The job passed its memory limit of {self._most_bytes:,} bytes. Ask for "
+                    "less, or raise ESTIMABLE_JOB_MEMORY_BYTES."
+                )
+                return Outcome(Failure(code="too_large", detail=detail))
+        return None
+
+    def stop(self) -> None:
+        family, child, self._child = self._family(), self._child, None
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+        if child:
+            child.dismiss()
+            child.wait()
+
+    def _family(self) -> list[psutil.Process]:
+        """The computer, and any parser that it has started."""
+        with suppress(psutil.Error):
+            if (child := self._child) and child.poll() is None:
+                process = psutil.Process(child.pid)
+                return [process, *process.children(recursive=True)]
+        return []
+
+    def _weight(self) -> int:
+        """Resident bytes, without mapped files: the system can take those back."""
+        weight = 0
+        for process in self._family():
+            with suppress(psutil.Error):
+                memory = process.memory_info()
+                weight += memory.rss - getattr(memory, "shared", 0)
+        return weight
+
+
+def _relay(child: Child, messages: SimpleQueue[dict[str, Any] | None]) -> None:
+    assert child.stdout
+    with child.stdout, suppress(ValueError):  # a line that its death cut short
+        for line in child.stdout:
+            messages.put(json.loads(line))
+    messages.put(None)

@@ -1,0 +1,100 @@
+"""An answer as a response, without holding up the other requests.
+
+Writing a million rows as JSON is one call that keeps the interpreter for a second, even from a
+thread. So a large answer is rendered in another process, by way of its stored form.
+"""
+
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from anyio import to_process, to_thread
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from estimable.catalog import CATALOG
+from estimable.core.analysis import Analysis
+from estimable.core.errors import Refusal, quote
+from estimable.core.result import Result
+from estimable_app.jobs.packing import pack_answer, unpack_answer
+from estimable_app.renderings import Rendering
+from estimable_app.storage.store import Store
+from estimable_app.submissions import Answer
+
+_LARGE_CELLS = 300_000
+_LARGE_BYTES = 2**20
+_CHUNK_BYTES = 2**20
+
+
+class Asked(NamedTuple):
+    """What decides a rendering, in a form that can go to another process."""
+
+    analysis: str
+    query: dict[str, str]
+    accept: str
+
+    @classmethod
+    def of(cls, analysis: Analysis[Any], request: Request) -> "Asked":
+        return cls(analysis.name, dict(request.query_params), request.headers.get("accept", ""))
+
+    def rendering(self) -> Rendering:
+        return Rendering.choose(CATALOG[self.analysis], self.query, self.accept)
+
+
+def is_large(answer: Answer, rendering: Rendering) -> bool:
+    """The renderings of one table are Arrow's work, which lets go of the interpreter."""
+    return rendering.format.one_table is None and _cells(answer.result) > _LARGE_CELLS
+
+
+async def respond_apart(answer: Answer, asked: Asked, store: Store) -> Response:
+    async with store.drafting() as folder:
+        path = folder / "answer"
+        await to_thread.run_sync(lambda: path.write_bytes(pack_answer(answer)))
+        return await respond_from_file(path, asked, store)
+
+
+async def respond_from_file(path: Path, asked: Asked, store: Store) -> Response:
+    if (await to_thread.run_sync(path.stat)).st_size < _LARGE_BYTES:
+        return await to_thread.run_sync(_render, path, asked)
+    async with store.drafting() as folder:
+        target = folder / "body"
+        headers = await to_process.run_sync(_render_to_file, path, asked, target)
+        return StreamingResponse(_chunks(target.open("rb")), headers=headers)
+
+
+def _render(path: Path, asked: Asked) -> Response:
+    rendering = asked.rendering()
+    return rendering.respond(_focused(unpack_answer(path.read_bytes()), rendering))
+
+
+def _render_to_file(path: Path, asked: Asked, target: Path) -> dict[str, str]:
+    response = _render(path, asked)
+    target.write_bytes(response.body)
+    return dict(response.headers)
+
+
+def _focused(answer: Answer, rendering: Rendering) -> Answer:
+    """`?table=` on a finished answer leaves the table that a direct call would have computed."""
+    analysis, table, fields = rendering.analysis, rendering.table, answer.provenance.request
+    if table is None or fields["tables"] == [table]:
+        return answer
+    usual = analysis.table_types.keys() - analysis.tables_type.on_request
+    if table not in (usual if fields["tables"] is None else [*fields["tables"], "splits"]):
+        detail = f"The job did not compute {quote(table)}. Submit it with that name in `tables`."
+        raise Refusal("invalid_request", detail)
+    tables = {n: t if n in (table, "splits") else None for n, t in answer.result.tables.items()}
+    provenance = answer.provenance.model_copy(update={"request": fields | {"tables": [table]}})
+    return Answer(replace(answer.result, tables=tables), provenance)
+
+
+def _cells(result: Result) -> int:
+    own = sum(len(table) * len(table.kinds) for table in result.tables.values() if table)
+    return own + sum(_cells(section.result) for section in result.sections)
+
+
+async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
+    """The open file outlives its folder."""
+    with file:
+        while chunk := await to_thread.run_sync(file.read, _CHUNK_BYTES):
+            yield chunk
