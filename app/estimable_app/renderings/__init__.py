@@ -12,6 +12,8 @@ from estimable.core.request import Request
 from estimable.core.table import Table
 from estimable_app.renderings.columnar import as_arrow, as_csv, as_parquet
 from estimable_app.renderings.document import as_json
+from estimable_app.renderings.page import POLICY, as_html
+from estimable_app.renderings.sheets import as_xlsx
 from estimable_app.renderings.text import as_text
 from estimable_app.submissions import Answer
 
@@ -25,11 +27,28 @@ class Format:
     media_type: str
     whole: Callable[[Answer], bytes] | None = None
     one_table: Callable[[Table], bytes | memoryview] | None = None
+    is_slow: bool = False
+    """Whether even a small answer takes too long to render on the event loop."""
+    shows_plots: bool = False
+    headers: Mapping[str, str] | None = None
 
 
 FORMATS = {
     "json": Format("application/json", whole=as_json),
     "text": Format("text/plain", whole=as_text),
+    "html": Format(
+        "text/html",
+        whole=as_html,
+        is_slow=True,
+        shows_plots=True,
+        headers={"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff"},
+    ),
+    "xlsx": Format(
+        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+        whole=as_xlsx,
+        is_slow=True,
+        headers={"Content-Disposition": 'attachment; filename="result.xlsx"'},
+    ),
     "csv": Format("text/csv", one_table=as_csv),
     "arrow": Format("application/vnd.apache.arrow.stream", one_table=as_arrow),
     "parquet": Format("application/vnd.apache.parquet", one_table=as_parquet),
@@ -54,14 +73,17 @@ class Rendering:
         return cls(analysis, _accepted(accept) if name is None else FORMATS[name], table)
 
     def focus(self, request: Request) -> Request:
-        """`?table=` asks for its table, even one that comes on request only."""
+        """`?table=` asks for its table, even one that comes on request only; a page, for plots."""
+        if self.format.shows_plots and "plots" not in request.model_fields_set:
+            request = request.model_copy(update={"plots": True})
         if self.table is None:
             return request
         return request.model_copy(update={"tables": [self.table]})
 
     def respond(self, answer: Answer) -> Response:
         if self.format.whole:
-            return Response(self.format.whole(answer), media_type=self.format.media_type)
+            whole = self.format.whole(answer)
+            return Response(whole, headers=self.format.headers, media_type=self.format.media_type)
         assert self.format.one_table
         types, wanted = self.analysis.table_types, answer.provenance.request["tables"]
         name = self.table or next(iter(wanted or types))

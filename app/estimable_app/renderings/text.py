@@ -13,10 +13,10 @@ def as_text(answer: Answer) -> bytes:
     result, with_levels = answer.result, "levels" in (answer.provenance.request["tables"] or ())
     parts = _parts(result, with_levels)
     if result.summary:
-        parts.append("\n".join(["summary", *map(_printable, result.summary)]))
+        parts.append("\n".join(["summary", *map(printable, result.summary)]))
     for section in result.sections:
         title = section.title if section.split is None else f"{section.split}: {section.title}"
-        parts += [f"== {_printable(title)} ==", *_parts(section.result, with_levels)]
+        parts += [f"== {printable(title)} ==", *_parts(section.result, with_levels)]
     return ("\n\n".join(parts) + "\n").encode()
 
 
@@ -31,7 +31,7 @@ def _parts(result: Result, with_levels: bool) -> list[str]:
             f"{f'[{note.split}] ' if note.split else ''}{note.code}: {note.message}"
             for note in result.notes
         )
-        parts.append("\n".join(["notes", *map(_printable, lines)]))
+        parts.append("\n".join(["notes", *map(printable, lines)]))
     return parts
 
 
@@ -42,7 +42,7 @@ def format_cell(value: Any) -> str:
         if not isfinite(value):
             return ""
         return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value + 0.0:.6g}"
-    return "" if value is None else _printable(str(value))
+    return "" if value is None else printable(str(value))
 
 
 def _aligned(table: Table) -> str:
@@ -55,7 +55,7 @@ def _aligned(table: Table) -> str:
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A level's name must not move the cursor or recolour the terminal."""
     if text.isprintable():
         return text
