@@ -19,8 +19,7 @@ from estimable.plots.chart import (
     reference,
     rows,
 )
-
-_MOST_LEVELS = 30
+from estimable.plots.thinning import MOST_LEVELS
 
 
 def biplots(factors: Mapping[str, Factor], values: Floats, vectors: Floats) -> dict[str, Plot]:
@@ -36,17 +35,17 @@ def biplots(factors: Mapping[str, Factor], values: Floats, vectors: Floats) -> d
         for k, axis in enumerate("xy")
     )
     layers = [reference("x", 0), reference("y", 0)]
-    remarks = ["Levels of the two factors that lie in one direction do well together"]
+    remarks = ["Levels that lie in the same direction interact positively"]
     sides = np.hsplit(scores, [len(next(iter(factors.values())).levels)])
     for side, (name, factor) in enumerate(zip(labels(factors), factors.values(), strict=True)):
-        kept = np.argsort(-np.hypot(*sides[side]), kind="stable")[:_MOST_LEVELS]
+        kept = np.argsort(-np.hypot(*sides[side]), kind="stable")[:MOST_LEVELS]
         across, up = sides[side][:, kept]
         names = labels(factor.levels[i] for i in kept)
         data = rows(x=across, y=up, level=names, factor=[name] * len(kept))
         if side:
             ray = {"color": PALETTE[side], "opacity": 0.5}
             layers.append(layer("rule", data, ray, x=x, y=y, x2={"datum": 0}, y2={"datum": 0}))
-        text = {"dy": -10, "color": PALETTE[side], "limit": 90}
+        text = {"dy": 12 if side else -10, "color": PALETTE[side], "limit": 90}
         layers += [
             layer("point", data, {"size": 45}, x=x, y=y, color=legend("factor", None)),
             layer("text", data, text, x=x, y=y, text=field("level")),

@@ -21,6 +21,7 @@ _LABEL_LENGTH, _TITLE_LENGTH = 40, 70
 _SHOWN_DIGITS = 6
 _SLANT_FROM = 52
 """The characters that fit side by side along the x axis."""
+_UPRIGHT_FROM = 20
 
 
 def chart(
@@ -73,7 +74,8 @@ def category(name: str, title: str | None, along_x: Sequence[str] = ()) -> Json:
     """An axis of levels in the order of the data, slanted if those `along_x` would collide."""
     distinct = set(along_x)
     crowded = len(distinct) * (max(map(len, distinct), default=0) + 1) > _SLANT_FROM
-    axis = {"title": title and shown(title), "labelAngle": -45 * crowded, "ticks": False}
+    angle = -90 if len(distinct) > _UPRIGHT_FROM else -45 * crowded
+    axis = {"title": title and shown(title), "labelAngle": angle, "ticks": False}
     return {"field": name, "type": "nominal", "sort": None, "axis": axis | {"labelPadding": 6}}
 
 

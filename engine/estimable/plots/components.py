@@ -22,7 +22,6 @@ from estimable.plots.means import Grouping
 from estimable.plots.thinning import thin_levels
 
 _MOST_TERMS = 6
-_MOST_LEVELS = 30
 
 
 def component_plot(found: Decomposition) -> Plot:
@@ -55,7 +54,7 @@ def shrinkage_plots(found: Decomposition, response: str) -> dict[str, Plot]:
 
 
 def _shrinkage(term: str, levels: LevelEffects, response: str) -> Plot:
-    kept, thinned = thin_levels(levels.deviations, "levels", _MOST_LEVELS)
+    kept, thinned = thin_levels(levels.deviations, "levels")
     kept = kept[np.argsort(-levels.deviations[kept], kind="stable")]
     names = Grouping.of({name: factor.take(kept) for name, factor in levels.factors.items()}).names
     data = rows(level=labels(names), observed=levels.deviations[kept], blup=levels.predicted[kept])

@@ -47,7 +47,7 @@ def forest(
     for end, other, pick, shape in [(low, high, np.min, "left"), (high, low, np.max, "right")]:
         if (is_open := np.isnan(end) & ~np.isnan(other)).any():
             edge = np.log(span) if logarithmic else span
-            reach = pick(edge) + 0.1 * (pick(edge) - edge.mean())
+            reach = pick(edge) + 0.3 * (pick(edge) - edge.mean())
             end[is_open] = np.exp(reach) if logarithmic else reach
             tips = rows(label=np.array(names)[is_open], at=end[is_open])
             style = {"shape": f"triangle-{shape}", "size": 50}

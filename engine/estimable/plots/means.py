@@ -35,6 +35,7 @@ from estimable.plots.forest import method_name
 from estimable.plots.thinning import MOST_LEVELS, thin_levels
 
 _MOST_MEANS = 120
+_UPRIGHT_LETTERS = 45
 
 
 class Grouping(NamedTuple):
@@ -160,30 +161,35 @@ def _means(
     kept, most = np.arange(len(mean)), MOST_LEVELS
     if colour:
         kept, thinned = _thin(colour, mean, kept, len(PALETTE))
-        most = min(most, _MOST_MEANS // max(len({colour.names[i] for i in kept}), 1))
+        most = min(most, _MOST_MEANS // max(len({colour.names[i] for i in kept.tolist()}), 1))
         remarks.append(thinned)
     kept, thinned = _thin(across, mean, kept, most)
     columns: Json = dict(zip(("mean", "low", "high"), np.array(figures)[:, kept], strict=True))
-    columns["level"] = labels(across.names[i] for i in kept)
+    columns["level"] = labels(across.names[i] for i in kept.tolist())
     place = {"x": category("level", across.title or None, columns["level"])}
     tint: dict[str, Json] = {}
     if colour:
-        columns["group"] = labels(colour.names[i] for i in kept)
-        spacing = {"paddingOuter": 3 if joined else 0.6}
-        place["xOffset"] = {"field": "group", "type": "nominal", "sort": None, "scale": spacing}
+        columns["group"] = labels(colour.names[i] for i in kept.tolist())
+        place["x"]["scale"] = {"paddingInner": 0.65 if joined else 0.3, "paddingOuter": 0.3}
+        place["xOffset"] = {"field": "group", "type": "nominal", "sort": None}
         tint["color"] = legend("group", colour.title)
     y = measure("mean", response, padding=16, nice=False)
+    if unknown := np.count_nonzero(np.isnan(columns["mean"])):
+        remarks.append(f"{unknown} of these means cannot be estimated")
+        y["scale"] |= {"domain": [0, 1]} if unknown == len(kept) else {}
     data = rows(**columns)
     layers = _points_and_bars(data, y, **place, **tint)
     if colour and joined:
         style = {"strokeWidth": 1.5, "opacity": 0.6}
         layers.insert(0, layer("line", data, style, y=y, **place, **tint))
     if letters and any(letters):
-        tops = {name: columns[name] for name in ("level", "group") if name in columns}
+        tops: Json = {name: columns[name] for name in ("level", "group") if name in columns}
         tops["top"] = np.fmax(columns["mean"], columns["high"])
-        marks = rows(**tops, letters=labels(letters[i] or "" for i in kept))
-        style = {"dy": -9, "fontWeight": "bold", "fontSize": 12 if len(kept) <= 16 else 8}
-        layers.append(layer("text", marks, style, y=measure("top"), text=field("letters"), **place))
+        marks = rows(**tops, letters=labels(letters[i] or "" for i in kept.tolist()))
+        font = {"dy": -9, "fontWeight": "bold", "fontSize": 12}
+        if len(kept) * max(len(own or "") for own in letters) > _UPRIGHT_LETTERS:
+            font = {"angle": -90, "align": "left", "dx": 3, "fontSize": 9, "limit": 60}
+        layers.append(layer("text", marks, font, y=measure("top"), text=field("letters"), **place))
     return chart(title, [*remarks, thinned], layers)
 
 

@@ -16,7 +16,7 @@ from estimable.plots.chart import (
     rows,
 )
 from estimable.plots.forest import forest, keys_of
-from estimable.plots.scatter import point_labels
+from estimable.plots.scatter import point_label
 from estimable.plots.thinning import thin_levels
 
 _STEPS = 40
@@ -50,9 +50,8 @@ def power_curve(test: PlannedTest, plans: Table, n_title: str) -> Plot:
         layer("point", rows(n=n[marked], power=power[marked]), style, x=x, y=y),
     ]
     if len(marked) == 1:
-        text = point_labels(n[marked], power[marked], [f"n = {n[0]:,.0f}: {power[0]:.1%}"], INK)
-        text["mark"] |= {"align": "left", "dx": 6, "dy": 12}
-        layers.append(text)
+        text, below = f"n = {n[0]:,.0f}: {power[0]:.1%}", {"align": "left", "dx": 6, "dy": 12}
+        layers.append(point_label(n[0], power[0], text, INK, below))
     remark = f"α = {test.alpha:.3g}" + f", effect size {names[0]}" * (len(effects) == 1)
     return chart("Power curve", [remark, thinned], layers)
 

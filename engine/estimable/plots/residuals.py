@@ -11,12 +11,13 @@ from estimable.inference.descriptives import descriptives
 from estimable.inference.influence import observation_table
 from estimable.inference.scales import modelled_label
 from estimable.models.fit import Fit, Residuals
-from estimable.plots.chart import ORANGE, chart, diagonal, layer, measure, reference, rows
+from estimable.plots.chart import ORANGE, Json, chart, diagonal, layer, measure, reference, rows
 from estimable.plots.distributions import box_plot, histogram_plot, probability_plots
 from estimable.plots.means import Grouping
-from estimable.plots.scatter import cloud, point_labels, smooth
+from estimable.plots.scatter import cloud, point_label, smooth
 
-_NAMED_ROWS = 3
+# Where the labels of the most influential rows go: these often lie close together.
+_SIDES: list[Json] = [{"dx": 8, "align": "left"}, {"dx": -8, "align": "right"}, {"dy": -11}]
 
 
 def residual_plots(fit: Fit, of: Sequence[str]) -> dict[str, Plot]:
@@ -78,14 +79,17 @@ def _influence(fit: Fit, residuals: Residuals) -> dict[str, Plot]:
     points, thinned = cloud(x, y, "Leverage", "Standardized residual", row)
     points["encoding"]["x"]["scale"] = {"domain": [0, 1.1 * float(x[known].max()) or 1]}
     points["encoding"]["y"]["scale"]["padding"] = 20
-    top = known[np.argsort(-cook[known], kind="stable")[:_NAMED_ROWS]]
+    top = known[np.argsort(-cook[known], kind="stable")[: len(_SIDES)]]
     marked = rows(x=x[top], y=y[top], row=row[top], cooks_distance=cook[top])
     style = {"color": ORANGE, "tooltip": {"content": "data"}}
     layers = [
         reference("y", 0),
         points,
         layer("point", marked, style, x=measure("x"), y=measure("y")),
-        point_labels(x[top], y[top], [str(number) for number in row[top]], ORANGE),
+        *(
+            point_label(x[i], y[i], str(row[i]), ORANGE, side)
+            for i, side in zip(top, _SIDES, strict=False)
+        ),
     ]
     largest = ", ".join(f"{cook[i]:.2g} (row {row[i]})" for i in top)
     return {

@@ -5,7 +5,6 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.result import Plot
 from estimable.plots.chart import (
-    GREY,
     ORANGE,
     WIDTH,
     Json,
@@ -85,11 +84,11 @@ def _heat_map(names: list[str], first: Ints, second: Ints, r: Floats, kind: str)
     return chart(kind, [remark if len(chosen) < len(names) else None], layers, height)
 
 
-def point_labels(x: Floats, y: Floats, texts: list[str], colour: str = GREY) -> Json:
+def point_label(x: float, y: float, text: str, colour: str, side: Json) -> Json:
     return layer(
         "text",
-        rows(x=x, y=y, label=texts),
-        {"dy": -12, "color": colour},
+        rows(x=[float(x)], y=[float(y)], label=[text]),
+        {"color": colour} | side,
         x=measure("x"),
         y=measure("y"),
         text={"field": "label"},

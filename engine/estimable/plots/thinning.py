@@ -5,7 +5,7 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 
 MOST_POINTS = 1_000
-MOST_LEVELS = 40
+MOST_LEVELS = 30
 
 _GRID = 28
 
