@@ -1,6 +1,6 @@
 """Numbers as a lab report writes them."""
 
-from math import inf, isfinite
+from math import inf, isfinite, log10
 
 import numpy as np
 from scipy import special
@@ -12,15 +12,31 @@ def is_known(value: float | None) -> bool:
     return value is not None and isfinite(value)
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+def number(value: float, spread: float = 0.0) -> str:
+    """Four digits, or more if that is what tells apart two limits `spread` from each other."""
+    extra = log10(abs(value) / spread) - 1 if value and 0 < spread < inf else 0
+    digits = min(4 + int(max(extra, 0)), 15)
+    if 10.0 ** (digits - 1) - 0.5 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:#,.{digits}g}" if value else "0"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def series(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def p_value(p: float, name: str = "p") -> str:
     if p < 0.001:
         return f"{name} < 0.001"
+    if p > 0.999:
+        return f"{name} > 0.999"
     # 0.0496 must not read as 0.050 beside the word "significant".
-    return f"{name} = {p:.4f}" if round(p, 3) in (0.01, 0.05) else f"{name} = {p:.3f}"
+    decimals = next((d for d in range(3, 9) if round(p, d) not in (0.01, 0.05, 0.1)), 3)
+    return f"{name} = {p:.{decimals}f}"
 
 
 def t_statistic(statistic: float, df: float) -> str:
@@ -32,16 +48,20 @@ def f_statistic(statistic: float, df: float, df_error: float) -> str:
     return f"{name} = {statistic:.2f}"
 
 
-def interval(low: float, high: float, confidence: float, kind: str = "CI") -> str:
+def with_interval(value: float, low: float, high: float, confidence: float, kind: str) -> str:
     level = f"{100 * confidence:g}% {kind}"
     if isfinite(low) and isfinite(high):
-        return f"{level} {number(low)} to {number(high)}"
+        centre, first, second = (number(own, high - low) for own in (value, low, high))
+        return f"{centre} ({level} {first} to {second})"
     if isfinite(low) or isfinite(high):
-        return f"{level} above {number(low)}" if isfinite(low) else f"{level} below {number(high)}"
-    return "no interval"
+        end = f"above {number(low)}" if isfinite(low) else f"below {number(high)}"
+        return f"{number(value)} ({level} {end})"
+    return number(value)
 
 
-def partial_eta_sq(f: float, df: float, df_error: float, confidence: float) -> str:
+def partial_eta_sq(
+    f: float, df: float, df_error: float, confidence: float, exact: bool = True
+) -> str:
     """The share that this F implies, with the interval from its noncentrality (Smithson)."""
     tails = np.array([1 + confidence, 1 - confidence]) / 2
     if f * df < _LARGE_NONCENTRALITY:
@@ -53,9 +73,8 @@ def partial_eta_sq(f: float, df: float, df_error: float, confidence: float) -> s
             noncentrality = np.maximum(f * df / special.fdtri(matched, df_error, tails) - df, 0)
     low, high = (noncentrality / (noncentrality + df + df_error + 1)).tolist()
     share = f * df / (f * df + df_error)
-    return (
-        f"partial η² = {share:.2f} ({100 * confidence:g}% CI {low:.2f} to {max(high, share):.2f})"
-    )
+    ends = f"{min(low, share):.2f} to {max(high, share):.2f}"
+    return f"partial η² {'=' if exact else '≈'} {share:.2f} ({100 * confidence:g}% CI {ends})"
 
 
 def _df(df: float) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimable.analyses.report.figures import is_known
 from estimable.analyses.report.sections import Writer
 from estimable.analyses.report.sentences import deciding_tests
 from estimable.design.design import Term
@@ -30,6 +31,8 @@ def guide(writer: Writer, fit: Fit) -> None:
     compared, repeated = fit, set[Categorical]()
     if "welch" in methods:
         compared = with_unequal_variances(fit, fit.design.predictors, "Welch's test")
+        if not any(is_known(test.p_value) for test in tests.values()):
+            real = list(fit.design.terms)  # a constant group leaves the other pairs testable
     elif "greenhouse_geisser" in methods:
         compared = fit_paired(fit.model)
         between = {
@@ -43,7 +46,8 @@ def guide(writer: Writer, fit: Fit) -> None:
         own = [term for term in real if _compares(term, factor)]
         others = (other for term in own for other in term.factors if other is not factor)
         question = {"of": [factor.name], "by": list(dict.fromkeys(other.name for other in others))}
-        writer.ask(compared, {"analysis": "means"} | question)
+        # The comparisons draw the same means, with letters.
+        writer.ask(compared, {"analysis": "means"} | question, plots=not own)
         if own:
             method = (
                 "games_howell"

@@ -25,12 +25,12 @@ class Writer:
     data: Dataset
     context: Context
 
-    def ask(self, fit: Fit, question: dict[str, Any]) -> Section:
+    def ask(self, fit: Fit, question: dict[str, Any], plots: bool = True) -> Section:
         """Add a section, and its sentences. A refusal stays within the section."""
         analysis, outer = SECTIONS[question["analysis"]], self.context
         heading = title(question)
         try:
-            request = self._request(question, fit)
+            request = self._request(question if plots else question | {"plots": False}, fit)
             context = Context(analysis.wanted(request), outer.host, outer.split, fitted=fit)
             result = analysis.answer(request, self.data, context)
         except Refusal as refusal:
@@ -38,7 +38,7 @@ class Writer:
             outer.note("section_failed", f"{heading}: {refusal.detail}")
         else:
             section = Section(heading, question, result)
-            outer.summary.extend(describe(result, request, fit))
+            outer.summary.extend(describe(result, request, fit, self.request.sections is None))
         outer.sections.append(section)
         return section
 

@@ -1,21 +1,22 @@
 """What each section found, in sentences that name the method."""
 
-from collections.abc import Callable, Iterator
-from heapq import nlargest
+from collections.abc import Callable, Collection, Iterator
+from heapq import nsmallest
 from itertools import groupby
 from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from estimable.analyses.report import figures
-from estimable.analyses.report.figures import is_known, number
+from estimable.analyses.report import figures, phrases
+from estimable.analyses.report.figures import is_known
+from estimable.analyses.report.phrases import WHY, Row
 from estimable.core.result import Result
+from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.fit import Fit
-from estimable.models.request import Clustered
+from estimable.models.links import LINKS
 
-_Row = dict[str, Any]
-
-_MOST_ITEMS = 12
+_MOST_ITEMS, _MOST_TESTS = 12, 48
+_SHAPES = {1: "linear", 2: "quadratic", 3: "cubic", 4: "quartic"}
 _TITLES = {
     "anova": "Tests of terms",
     "regression": "Coefficients",
@@ -60,14 +61,14 @@ class Decision(NamedTuple):
     epsilon: float = 1.0
 
 
-def title(question: _Row) -> str:
+def title(question: Row) -> str:
     of, by = (" × ".join(question.get(field, ())) for field in ("of", "by"))
     return _TITLES[question["analysis"]] + f" of {of}" * bool(of) + f" by {by}" * bool(by)
 
 
-def describe(result: Result, request: Any, fit: Fit) -> list[str]:
-    sentences = _WRITERS[result.analysis](result, request, fit)
-    return [sentence[0].upper() + sentence[1:] + "." for sentence in sentences]
+def describe(result: Result, request: Any, fit: Fit, guided: bool) -> list[str]:
+    write = _slopes if guided and result.analysis == "regression" else _WRITERS[result.analysis]
+    return [sentence[0].upper() + sentence[1:] + "." for sentence in write(result, request, fit)]
 
 
 def deciding_tests(anova: Result) -> dict[str, Decision]:
@@ -78,9 +79,8 @@ def deciding_tests(anova: Result) -> dict[str, Decision]:
         if row["test"] and row["term"] != "(Intercept)"
     }
     for row in _rows(anova, "robust")[:1]:
-        if is_known(row["p_value"]):
-            welch = Decision("welch", row["statistic"], row["df"], row["df_error"], row["p_value"])
-            tests = dict.fromkeys(tests, welch)
+        welch = Decision("welch", row["statistic"], row["df"], row["df_error"], row["p_value"])
+        tests = dict.fromkeys(tests, welch)
     for row in _rows(anova, "sphericity"):
         if is_known(row["p_gg"]):
             own = (row["statistic"], row["df"], row["df_error"], row["p_gg"], row["epsilon_gg"])
@@ -89,80 +89,152 @@ def deciding_tests(anova: Result) -> dict[str, Decision]:
 
 
 def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
-    response = fit.model.response.label
-    for term, test in list(deciding_tests(result).items())[: 4 * _MOST_ITEMS]:
-        if not is_known(test.p_value):
-            yield f"the effect of {term} on {response} cannot be tested; the notes say why"
-            continue
+    tests, table = deciding_tests(result), {row["term"]: row for row in _rows(result, "anova")}
+    for term, test in list(tests.items())[:_MOST_TESTS]:
+        effect = f"the effect of {term} on {fit.model.response.label}"
         method = {
             "welch": "Welch's F test",
-            "greenhouse_geisser": f"the F test with Greenhouse-Geisser ε = {test.epsilon:.2f}",
-        }.get(test.method) or f"the Type {'I' * request.ss_type} {_test_name(fit, test.df_error)}"
-        dfs = test.epsilon * test.df, test.epsilon * test.df_error
-        parts = [figures.f_statistic(test.statistic, *dfs), figures.p_value(test.p_value)]
-        if fit.assumes_normality and test.df_error < inf:
-            parts.append(figures.partial_eta_sq(test.statistic, *dfs, request.confidence))
-        verdict = _verdict(test.p_value, request)
-        yield f"by {method}, the effect of {term} on {response} is {verdict}: {', '.join(parts)}"
+            "greenhouse_geisser": f"F test with Greenhouse-Geisser ε = {test.epsilon:.2f}",
+        }.get(
+            test.method
+        ) or f"Type {'I' * request.ss_type} {phrases.test_name(fit, test.df_error)}"
+        if not is_known(test.p_value):
+            yield f"{effect} cannot be tested{f' by {method}' * (test.method == 'welch')}; {WHY}"
+            continue
+        own = test.statistic, test.epsilon * test.df, test.epsilon * test.df_error
+        parts = [figures.f_statistic(*own), figures.p_value(test.p_value)]
+        if test.method == "welch":  # on Welch's fewer df, F would overstate the share of variance
+            own = itemgetter("statistic", "df", "df_error")(table[term])
+        if fit.assumes_normality and test.df_error < inf and is_known(own[0]):
+            exact = is_known(table[term]["partial_eta_sq"]) or test.method == "greenhouse_geisser"
+            parts.append(figures.partial_eta_sq(*own, request.confidence, exact))
+        yield f"{effect} is {phrases.verdict(test.p_value, request)} ({method}): {', '.join(parts)}"
+    yield from phrases.rest(len(tests) - _MOST_TESTS, "term")
 
 
-def _regression(result: Result, request: Any, fit: Fit) -> Iterator[str]:
-    rows = [row for row in _rows(result, "coefficients") if row["term"] != "(Intercept)"]
+def _regression(
+    result: Result, request: Any, fit: Fit, among: Collection[str | None] | None = None
+) -> Iterator[str]:
+    rows = [row for row in _rows(result, "coefficients") if among is None or row["term"] in among]
+    rows = [row for row in rows if row["term"] != "(Intercept)"] or rows
+    method = f"Wald test{phrases.basis(fit)}"
+    if request.interval == "profile" and not fit.assumes_normality:
+        method += "; profile-likelihood interval"
     for row in rows[:_MOST_ITEMS]:
         name = row["term"] + (f" for {row['outcome']}" if row["outcome"] else "")
-        yield f"the coefficient of {name} {_estimate(row, request)} (Wald test{_basis(fit)})"
+        ratio = phrases.figure(row, "ratio", request) if is_known(row["ratio"]) else None
+        also = f", and its {phrases.ratio_name(fit)} {ratio}" if ratio else ""
+        found = phrases.estimate(row, request, also=also, method=method)
+        yield f"the coefficient of {name} {found}"
+    yield from phrases.rest(len(rows) - _MOST_ITEMS, "coefficient")
     for row in _rows(result, "fit"):
-        if is_known(row["r_squared"]):
-            yield f"the model explains {row['r_squared']:.1%} of the variation in {row['n']:,} rows"
+        if is_known(row["r_squared"]) and any(term.predictors for term in fit.design.terms):
+            whole = fit.model.response.label + " about zero" * (not fit.design.has_intercept)
+            share = f"{row['r_squared']:.1%} of the variation in {whole}"
+            yield f"the model explains {share} (R², n = {row['n']:,})"
+
+
+def _slopes(result: Result, request: Any, fit: Fit) -> Iterator[str]:
+    """A factor's coefficients depend on its coding; its means say the same more plainly."""
+    terms = [term for term in fit.design.terms if term.has_covariate] or fit.design.terms
+    return _regression(result, request, fit, {name for t in terms for name in t.column_labels()})
 
 
 def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
+    label, factor = mean_label(fit), ":".join(request.of)
+    undone = "back-transformed " * (label != modelled_label(fit))
+    subject = f"estimate of {label}" if fit.model.outcomes else f"{undone}marginal mean of {label}"
     for by, rows in _families(_rows(result, "means"), "by"):
-        known = [row for row in rows if is_known(row["mean"])]
-        if len(known) > _MOST_ITEMS:
-            known = [pick(known, key=lambda row: row["mean"]) for pick in (min, max)]
-        means = (
-            f"{row['level']} {number(row['mean'])} "
-            f"({figures.interval(row['mean_low'], row['mean_high'], request.confidence)})"
-            for row in known
+        known, lead = (
+            [row for row in rows if is_known(row["mean"])],
+            phrases.within(by, request, fit),
         )
-        lead = "the marginal means" if len(rows) <= _MOST_ITEMS else "the extreme marginal means"
-        if known:
-            yield f"{_within(by)}{lead} of {fit.model.response.label} are {'; '.join(means)}"
+        if is_range := len(known) > _MOST_ITEMS:
+            known = [pick(known, key=itemgetter("mean")) for pick in (min, max)]
+        means = [
+            f"{phrases.figure(row, 'mean', request)} for {f'{factor} = ' * (not i)}{row['level']}"
+            for i, row in enumerate(known)
+        ]
+        if is_range:
+            yield f"{lead}the {subject} ranges from {means[0]} to {means[1]}"
+        elif means:
+            yield f"{lead}the {subject} is {figures.series(means)}"
+        else:
+            yield f"{lead}no {subject} by {factor} can be estimated; {WHY}"
 
 
 def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
-    alpha, factor = 1 - request.confidence, " × ".join(request.of)
+    alpha, factor = 1 - request.confidence, ":".join(request.of)
     for (method, by), rows in _families(_rows(result, "comparisons"), "method", "by"):
         tested = [row for row in rows if is_known(row["p_value"])]
         real = [row for row in tested if row["p_value"] < alpha]
-        basis = "" if method.startswith("games_howell") else _basis(fit)
-        pairs = f"{len(real):,} of {len(tested):,} tested pairs of {factor}"
-        yield f"{_within(by)}{_METHODS[method]}{basis} finds a significant difference in {pairs}"
-        for row in nlargest(
-            _MOST_ITEMS if real else 1, real or tested, lambda r: abs(r["statistic"])
-        ):
-            lead = "the difference" if real else "the clearest difference,"
-            name = f"{row['level_1']} minus {row['level_2']}" + "," * (not real)
-            yield f"{_within(by)}{lead} {name} {_estimate(row, request, method != 'lsd')}"
+        lead, name = phrases.within(by, request, fit), _comparison_name(method, request, fit)
+        if not tested:
+            yield f"{lead}{name} cannot compare the levels of {factor}; {WHY}"
+            continue
+        pairs = figures.counted(len(tested), "testable pair" if len(tested) < len(rows) else "pair")
+        share = (
+            f"a significant difference in {len(real):,} of"
+            if real
+            else "no significant difference among"
+        )
+        yield f"{lead}{name} finds {share} {pairs} of levels of {factor}"
+        for row in nsmallest(_MOST_ITEMS if real else 1, real or tested, _strength):
+            first, second = row["level_1"], row["level_2"]
+            column = "ratio" if is_known(row["ratio"]) else "estimate"
+            what = f"{phrases.ratio_name(fit)} of {first} to {second}"
+            if column == "estimate":
+                what = f"difference {first} − {second}"
+                what += " on the link's scale" * (fit.link is not LINKS["identity"])
+            if not real and len(tested) > 1:
+                what += ", which comes closest,"
+            yield f"{lead}the {what} {phrases.estimate(row, request, method != 'lsd', column)}"
+        yield from phrases.rest(len(real) - _MOST_ITEMS, "significant pair")
+
+
+def _strength(row: Row) -> tuple[float, float]:
+    return row["p_value"], -abs(row["statistic"])
+
+
+def _comparison_name(method: str, request: Any, fit: Fit) -> str:
+    name = _METHODS[method]
+    if method.startswith("games_howell"):
+        return name
+    if method == "dunnett" and request.alternative != "two_sided":
+        name = "Dunnett's one-sided test"
+    is_paired = fit.covariance.robust and fit.model.options.vcov == "classical"
+    return name + (
+        " on paired t tests" if is_paired and method == "bonferroni" else phrases.basis(fit)
+    )
 
 
 def _contrasts(result: Result, request: Any, fit: Fit) -> Iterator[str]:
-    adjusted = request.adjust != "none"
-    method = "Welch's correction" if request.unequal_variances else f"Wald test{_basis(fit)}"
-    method += f"; {_METHODS[request.adjust]}" if adjusted else ""
-    for row in _rows(result, "contrasts")[: 4 * _MOST_ITEMS]:
-        found = _estimate(row, request, adjusted)
-        yield f"{_within(row['by'])}the contrast {row['name']} {found} ({method})"
-    for row in _rows(result, "joint")[:_MOST_ITEMS]:
-        yield f"{_within(row['by'])}the joint contrast {row['name']} {_tested(row, request)}"
+    adjusted, asked = request.adjust != "none", {own.name: own for own in request.contrasts}
+    test = "Welch's test" if request.unequal_variances else f"Wald test{phrases.basis(fit)}"
+    singles, joint = _rows(result, "contrasts"), _rows(result, "joint")
+    for row in singles[:_MOST_TESTS]:
+        (value,), alternative = asked[row["name"]].values(), asked[row["name"]].alternative
+        method = "one-sided " * (alternative != "two_sided") + test
+        method += f" against {value:g}" * bool(value)
+        method += f"; {_METHODS[request.adjust]}" if adjusted else ""
+        found = phrases.estimate(row, request, adjusted, method=method)
+        yield f"{phrases.within(row['by'], request, fit)}the contrast {row['name']} {found}"
+    for row in joint[:_MOST_TESTS]:
+        found = phrases.outcome(row, request, test)
+        yield f"{phrases.within(row['by'], request, fit)}the joint contrast {row['name']} {found}"
+    yield from phrases.rest(
+        sum(max(len(own) - _MOST_TESTS, 0) for own in (singles, joint)), "contrast"
+    )
 
 
 def _trend(result: Result, request: Any, fit: Fit) -> Iterator[str]:
+    basis = " with Welch's df" if request.unequal_variances else phrases.basis(fit)
     for row in _rows(result, "trend"):
         if row["kind"] == "unweighted":
-            name = f"the orthogonal polynomial of degree {row['degree']} in {request.of[0]}"
-            yield f"{_within(row['outcome'])}{name} {_tested(row, request)}"
+            shape = _SHAPES.get(row["degree"], f"degree-{row['degree']}")
+            name = f"the {shape} trend of {fit.model.response.label} over {request.of[0]}"
+            found = phrases.outcome(row, request, f"orthogonal polynomial contrast{basis}")
+            yield f"{phrases.within(row['outcome'], request, fit)}{name} {found}"
 
 
 def _diagnostics(result: Result, request: Any, fit: Fit) -> Iterator[str]:
@@ -182,7 +254,7 @@ def _diagnostics(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 
 def _predict(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     if table := result.tables["predictions"]:
-        yield f"the model makes {len(table):,} predictions of {fit.model.response.label}"
+        yield f"the model makes {figures.counted(len(table), 'prediction')} of {mean_label(fit)}"
 
 
 _WRITERS: dict[str, Callable[[Result, Any, Fit], Iterator[str]]] = {
@@ -197,63 +269,9 @@ _WRITERS: dict[str, Callable[[Result, Any, Fit], Iterator[str]]] = {
 }
 
 
-def _rows(result: Result, name: str) -> list[_Row]:
+def _rows(result: Result, name: str) -> list[Row]:
     return [] if (table := result.tables[name]) is None else table.rows()
 
 
-def _families(rows: list[_Row], *keys: str) -> list[tuple[Any, list[_Row]]]:
+def _families(rows: list[Row], *keys: str) -> list[tuple[Any, list[Row]]]:
     return [(key, list(own)) for key, own in groupby(rows, itemgetter(*keys))][:_MOST_ITEMS]
-
-
-def _within(by: str | None) -> str:
-    return "" if by is None else f"for {by}, "
-
-
-def _verdict(p: float, request: Any) -> str:
-    return "significant" if p < 1 - request.confidence else "not significant"
-
-
-def _tested(row: _Row, request: Any) -> str:
-    if not is_known(row["p_value"]):
-        return "cannot be tested"
-    statistic = figures.f_statistic(row["statistic"], row["df"], row["df_error"])
-    return f"is {_verdict(row['p_value'], request)}: {statistic}, {figures.p_value(row['p_value'])}"
-
-
-def _estimate(row: _Row, request: Any, adjusted: bool = False) -> str:
-    if not is_known(row["estimate"]):
-        return "cannot be estimated"
-    if not is_known(row["p_value"]):
-        return f"is {number(row['estimate'])}, and cannot be tested"
-    kind = "simultaneous CI" if adjusted else "CI"
-    parts = [
-        f"is {number(row['estimate'])} "
-        f"({figures.interval(row['conf_low'], row['conf_high'], request.confidence, kind)})",
-        figures.t_statistic(row["statistic"], row["df"]),
-        figures.p_value(row["p_value"], "adjusted p" if adjusted else "p"),
-    ]
-    if is_known(row.get("ratio")):
-        ends = figures.interval(row["ratio_low"], row["ratio_high"], request.confidence, kind)
-        parts.insert(1, f"a ratio of {number(row['ratio'])} ({ends})")
-    return ", ".join(parts)
-
-
-def _test_name(fit: Fit, df_error: float) -> str:
-    if fit.covariance.robust or (fit.model.random and df_error == inf):
-        return f"Wald test{_basis(fit)}"
-    if fit.assumes_normality:
-        return f"F test{_basis(fit)}"
-    return "likelihood-ratio test" if df_error == inf else "F test of deviance"
-
-
-def _basis(fit: Fit) -> str:
-    """What the standard errors rest on, where that is not the plain model."""
-    options = fit.model.options
-    if fit.model.random:
-        names = {"satterthwaite": " with Satterthwaite's df", "kenward_roger": " by Kenward-Roger"}
-        return names.get(options.df_method, "")
-    if isinstance(options.vcov, Clustered):
-        return f" with errors clustered by {options.vcov.cluster}"
-    if options.vcov != "classical":
-        return f" with {options.vcov} standard errors"
-    return " on paired data" if fit.covariance.robust else ""

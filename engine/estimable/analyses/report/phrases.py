@@ -1,0 +1,88 @@
+"""The parts that many sentences share."""
+
+from collections.abc import Iterator
+from math import inf
+from typing import Any
+
+from estimable.analyses.report import figures
+from estimable.analyses.report.figures import is_known, number
+from estimable.models.fit import Fit
+from estimable.models.links import LINKS
+from estimable.models.request import Clustered
+
+Row = dict[str, Any]
+
+WHY = "the notes say why"
+
+
+def within(by: str | None, request: Any, fit: Fit) -> str:
+    names = [
+        *getattr(request, "by", ()),
+        *[fit.model.response.label] * (len(fit.model.outcomes) > 1),
+    ]
+    return "" if by is None else f"for {':'.join(names)} = {by}, "
+
+
+def rest(count: int, noun: str) -> Iterator[str]:
+    if count > 0:
+        yield f"the table has {figures.counted(count, f'more {noun}')}"
+
+
+def verdict(p: float, request: Any) -> str:
+    return "significant" if p < 1 - request.confidence else "not significant"
+
+
+def outcome(row: Row, request: Any, method: str) -> str:
+    if not is_known(row["p_value"]):
+        return f"cannot be tested; {WHY}"
+    statistic = figures.f_statistic(row["statistic"], row["df"], row["df_error"])
+    found = verdict(row["p_value"], request)
+    return f"is {found} ({method}): {statistic}, {figures.p_value(row['p_value'])}"
+
+
+def figure(row: Row, column: str, request: Any, kind: str = "CI") -> str:
+    """A value with its interval, if it has one."""
+    stem = "conf" if column == "estimate" else column
+    low, high = row[f"{stem}_low"], row[f"{stem}_high"]
+    return figures.with_interval(row[column], low, high, request.confidence, kind)
+
+
+def estimate(
+    row: Row,
+    request: Any,
+    adjusted: bool = False,
+    column: str = "estimate",
+    also: str = "",
+    method: str | None = None,
+) -> str:
+    if not is_known(row[column]):
+        return f"cannot be estimated; {WHY}"
+    if not is_known(row["p_value"]):
+        return f"is {number(row[column])}, and cannot be tested; {WHY}"
+    value = figure(row, column, request, "simultaneous CI" if adjusted else "CI")
+    statistic = figures.t_statistic(row["statistic"], row["df"])
+    p_value = figures.p_value(row["p_value"], "adjusted p" if adjusted else "p")
+    return f"is {value}{also}: {statistic}, {p_value}" + (f" ({method})" if method else "")
+
+
+def ratio_name(fit: Fit) -> str:
+    return "odds ratio" if fit.link is LINKS["logit"] else "ratio"
+
+
+def test_name(fit: Fit, df_error: float) -> str:
+    if fit.covariance.robust or (fit.model.random and df_error == inf):
+        return f"Wald test{basis(fit)}"
+    if fit.assumes_normality:
+        return f"F test{basis(fit)}"
+    return "likelihood-ratio test" if df_error == inf else "F test of deviance"
+
+
+def basis(fit: Fit) -> str:
+    """What the standard errors rest on, where that is not the plain model."""
+    options = fit.model.options
+    if fit.model.random:
+        names = {"satterthwaite": " with Satterthwaite's df", "kenward_roger": " by Kenward-Roger"}
+        return names.get(options.df_method, "")
+    if isinstance(options.vcov, Clustered):
+        return f" with errors clustered by {options.vcov.cluster}"
+    return "" if options.vcov == "classical" else f" with {options.vcov} standard errors"
