@@ -80,6 +80,9 @@ CELL_KEYS = Limit(
     "Write a nested factor whose labels never repeat alone: (1|run) for (1|day:run).",
 )
 PREDICTED_LEVELS = Limit(5_000_000, "levels to predict", "Leave `effects` out of `tables`.")
+DF_VALUES = Limit(
+    200_000_000, "values to hold for its degrees of freedom", "Use `df_method` asymptotic."
+)
 VARIANCE_PARAMETERS = Limit(100, "variances and covariances", "Use fewer random slopes, or ||.")
 SECTIONS = Limit(100, "sections", "Ask for them in several reports.")
 PLOTTED_SPLITS = 50

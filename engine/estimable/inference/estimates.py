@@ -109,7 +109,8 @@ def evaluate(fit: Fit, functions: LinearFunctions) -> Estimates:
     values = functions.times(fit.solution.coefficients) + functions.constant
     errors, unknown = fit.std_errors(functions), ~fit.estimable(functions)
     values[unknown] = errors[unknown] = np.nan
-    return Estimates(values, errors, fit.df(functions))
+    df = fit.df(functions)  # if it is each function's own, it is as unknown as the estimate
+    return Estimates(values, errors, np.where(unknown, np.nan, df) if np.ndim(df) else df)
 
 
 def explain_nulls(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:

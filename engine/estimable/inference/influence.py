@@ -51,6 +51,8 @@ def observation_table(fit: Fit, residuals: Residuals, context: Context) -> Obser
     others = total - deviance**2 / free
     alone = (others <= 1e-12 * total) | (fit.df_residual < 2)
     sigma_without = np.sqrt(np.where(alone, np.nan, others) / (fit.df_residual - 1))
+    if not fit.residuals_give_dispersion:
+        alone, sigma_without = np.zeros_like(full), np.sqrt(dispersion)
     deleted = np.copysign(np.sqrt(deviance**2 + leverage * pearson**2 / free), deviance)
     for code, lacking, reason in [
         ("full_leverage", full, "The model fits these rows exactly whatever they hold"),

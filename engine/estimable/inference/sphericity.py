@@ -96,6 +96,12 @@ def sphericity_table(
         context.note(
             "too_few_subjects", "Mauchly's test needs more subjects than within-subject levels."
         )
+    if np.isnan(table.numbers("statistic")).any():
+        context.note(
+            "zero_variance",
+            "Some within-subject differences are the same in all subjects, so their classical "
+            "tests have no error and are null.",
+        )
     return table
 
 
@@ -151,6 +157,7 @@ def _corrected(
         gg = float(total**2 / (q * np.vdot(error, error)))
         excess = df_between - q * gg
         hf = min(((df_between + 1) * q * gg - 2) / (q * excess), 1.0) if excess > 1e-9 else 1.0
+        hf = hf if df_between > 1 else gg  # 0/0, where nothing speaks against the lower bound
     p_gg, p_hf = (float(f_tail(f, epsilon * df, epsilon * df_error)) for epsilon in (gg, hf))
     return f, df, df_error, _mauchly(error / total * q, df_between, cells), gg, hf, p_gg, p_hf
 

@@ -109,6 +109,11 @@ class Fit(ABC):
         return False
 
     @property
+    def residuals_give_dispersion(self) -> bool:
+        """Whether their sum of squares tells what σ would be without one of the rows."""
+        return True
+
+    @property
     def link(self) -> Link:
         return LINKS["identity"]
 

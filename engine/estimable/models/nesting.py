@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from estimable.core.arrays import Floats
-from estimable.design.design import Design
+from estimable.core.frame import Frame
+from estimable.design.design import Design, RandomTerm
 from estimable.design.predictors import Covariate
 from estimable.models.fit import Fit
 from estimable.models.mixed.layout import parent_of
 from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
-from estimable.numerics.least_squares import solve
+from estimable.numerics.least_squares import ESTIMABILITY, solve
+from estimable.numerics.triangle import row_norms
 
 
 def plainly_nested(smaller: Design, larger: Design) -> bool:
@@ -21,16 +23,26 @@ def plainly_nested(smaller: Design, larger: Design) -> bool:
 
 
 def random_terms_nested(smaller: Model, larger: Model) -> bool:
-    """Whether each random term lies within one of the larger model's, on the same groups."""
+    """Whether each random term is a special case of one of the larger model's."""
     return all(
-        any(
-            inner.cells.count == outer.cells.count
-            and parent_of(inner.cells, outer.cells) is not None
-            and _terms(inner.effects) <= _terms(outer.effects)
-            for outer in larger.random
-        )
+        any(_lies_within(inner, outer, larger.frame) for outer in larger.random)
         for inner in smaller.random
     )
+
+
+def _lies_within(inner: RandomTerm, outer: RandomTerm, frame: Frame) -> bool:
+    """By the span of their effects. (1|g:f) is within (f|g), as an effect for each level of f."""
+    if parent_of(inner.cells, outer.cells) is None:
+        return False
+    finer = inner.cells.count > outer.cells.count
+    parts = frame.cells(n for n in inner.cells.factors if finer and n not in outer.cells.factors)
+    if parts.count > outer.effects.width:
+        return False
+    indicators = parts.codes == np.arange(parts.count)[:, None]
+    effects = (indicators[:, None] * inner.effects.encode(frame)).reshape(-1, frame.n_rows).T
+    basis = np.linalg.qr(outer.effects.encode(frame).T)[0]
+    left = effects - basis @ (basis.T @ effects)
+    return bool((row_norms(left.T) <= ESTIMABILITY * row_norms(effects.T)).all())
 
 
 def _terms(design: Design) -> set[frozenset[object]]:

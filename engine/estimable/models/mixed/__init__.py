@@ -2,5 +2,6 @@
 
 The γₐ are the entries of each random term's relative covariance Γ, so V is linear in them.
 `layout` orders the effects, `crossproducts` reduces the rows once, `criterion` gives the profiled
-deviance with its derivatives, `optimizer` minimises it, and `small_sample` turns them into df.
+deviance with its derivatives, `descent` finds a minimum and `optimizer` the best one, and
+`small_sample` turns the derivatives into df.
 """

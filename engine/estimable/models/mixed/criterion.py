@@ -199,6 +199,13 @@ class Point:
     def gradient(self) -> Floats:
         return self.traces - self.problem.df * self.of_response[0] / self.sum_sq
 
+    @property
+    def error_df(self) -> float:
+        """tr(P): the degrees of freedom that the effects leave to the residuals."""
+        terms = zip(self.problem.spans, self.spectra, strict=True)
+        spent = sum(self.traces[span][: len(values)] @ values for span, (values, _) in terms)
+        return self.problem.df - float(spent)
+
     def average_information(self) -> Floats:
         first, second = (form / self.sum_sq for form in self.of_response)
         return self.problem.df * (second - np.outer(first, first))

@@ -35,6 +35,8 @@ from estimable.models.summaries import (
 from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import back_solve, invert
 
+_NO_ERROR_DF = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class MixedFit(Fit):
@@ -54,6 +56,10 @@ class MixedFit(Fit):
     @property
     def log_likelihood(self) -> float:
         return -self.deviance / 2
+
+    @property
+    def residuals_give_dispersion(self) -> bool:
+        return False
 
     @property
     def parameters(self) -> int:
@@ -104,6 +110,12 @@ class MixedFit(Fit):
                 "singular_fit",
                 f"The best fit for {listing(singular)} lies on the boundary: a variance is 0, or a "
                 "correlation ±1. Tests treat that as known, so they may be too liberal.",
+            )
+        if self.point.error_df < _NO_ERROR_DF:
+            context.note(
+                "singular_fit",
+                "The best fit lies on the boundary where the residual variance is 0: the random "
+                "effects absorb every row. Leave out the finest random term, or add replicates.",
             )
 
     def random_effects(self) -> RandomEffects:
@@ -160,9 +172,8 @@ class MixedFit(Fit):
     def df(self, functions: LinearFunctions) -> Floats | float:
         if self.model.options.df_method == "asymptotic":
             return inf
-        return self._uncertainty.df(
-            replace(functions, matrix=functions.matrix @ self.solution.inverse)
-        )
+        whitened = replace(functions, matrix=functions.matrix @ self.solution.inverse)
+        return self._uncertainty.df(whitened)
 
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         wald, method = super().test(matrix, value), self.model.options.df_method

@@ -5,10 +5,11 @@ from math import inf, nan
 
 import numpy as np
 
+from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.design.functions import LinearFunctions
 from estimable.models.mixed.criterion import Point, turning
-from estimable.models.mixed.optimizer import Chart
+from estimable.models.mixed.descent import Chart
 from estimable.numerics.triangle import invert
 
 
@@ -27,6 +28,8 @@ class Uncertainty:
     @classmethod
     def of(cls, point: Point, kenward_roger: bool) -> "Uncertainty":
         m, rank = point.m, point.columns - point.m
+        columns = rank * len(point.traces)
+        limits.DF_VALUES.check(columns * max(columns, point.problem.products.basis.shape[1]))
         whitened = point.residualized(m, point.columns) @ invert(point.factor[m:-1, m:-1])
         first, second = point.quadratic_forms(whitened)
         root = _root_along_axes(point, expected=kenward_roger)
