@@ -168,7 +168,8 @@ class Dataset:
     def _text_factor(
         self, name: str, column: TextColumn, declared: Sequence[Level], sort: bool
     ) -> Factor:
-        plain = None if self.missing or column.categorical else column.vocabulary.as_plain_levels
+        is_plain = sort and not (self.missing or column.categorical)
+        plain = column.vocabulary.as_plain_levels if is_plain else None
         if plain and (column.whole is None or column.counts.all()):
             return plain.take(column.codes)
         texts, (values, sides) = column.vocabulary.texts, column.vocabulary.measurements
