@@ -12,6 +12,7 @@ from jobs.cluster import PATIENCE, Cluster, is_gone, until
 from jobs.work import ENDLESS, SHORT, bootstrap, table
 
 BODY = bootstrap(80_000)
+WIDE = {"formula": "y ~ g * x", "data": table(20_000, groups=1_900)}
 
 
 @pytest.fixture(scope="module")
@@ -94,16 +95,19 @@ def test_a_job_that_kills_its_worker_each_time_fails(cluster):
     assert len(killed) == MOST_ATTEMPTS
 
 
-def test_the_limits_on_time_and_memory_fail_a_job_with_the_reason(cluster):
-    cluster.worker(job_seconds=2, task_seconds=1000, job_memory_bytes=300 * 2**20)
-    wide = {"formula": "y ~ g * x", "vcov": "HC3", "data": table(20_000, groups=2_400)}
-    for name, body, setting in [
-        ("bootstrap", ENDLESS, "ESTIMABLE_JOB_SECONDS"),
-        ("regression", wide, "ESTIMABLE_JOB_MEMORY_BYTES"),
-    ]:
-        job = cluster.ended(cluster.submit(name, body))
-        assert (job["status"], job["error"]["code"]) == ("failed", "too_large")
-        assert setting in job["error"]["detail"]
+@pytest.mark.parametrize(
+    ("limit", "value", "name", "body"),
+    [
+        ("job_seconds", 1, "bootstrap", ENDLESS),
+        ("job_memory_bytes", 300 * 2**20, "regression", WIDE),
+    ],
+    ids=["time", "memory"],
+)
+def test_a_limit_fails_a_job_with_the_reason(cluster, limit, value, name, body):
+    cluster.worker(**{limit: value})
+    job = cluster.ended(cluster.submit(name, body))
+    assert (job["status"], job["error"]["code"]) == ("failed", "too_large")
+    assert f"ESTIMABLE_{limit.upper()}" in job["error"]["detail"]
 
 
 def test_sigterm_hands_the_work_to_the_next_start(cluster, expected):

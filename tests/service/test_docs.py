@@ -1,7 +1,9 @@
 """Every shell block of the manual that starts with curl works as it stands."""
 
+import os
 import re
 import subprocess
+import sys
 import sys
 
 import pytest
@@ -42,3 +44,13 @@ def test_a_python_example_prints_its_table(script):
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "variety" in done.stdout
+
+
+def test_the_httpx_example_of_jobs_succeeds(server_address):
+    page = (ROOT / "docs/jobs.md").read_text(encoding="utf-8")
+    (block,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+    command = [sys.executable, "-c", block.replace("localhost:8000", server_address)]
+    environment = os.environ | {"no_proxy": "*"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b"conf_low" in done.stdout

@@ -31,6 +31,10 @@ _TELL_SECONDS = 0.1
 _OUT_OF_MEMORY = Failure(
     code="too_large", detail="The job needs more memory than its worker has. Ask for less."
 )
+_FILES_GONE = Failure(
+    code="job_failed",
+    detail="The worker cannot find the job's files. Give every process the same ESTIMABLE_S3_URL.",
+)
 _FAULT = Failure(
     code="job_failed", detail="The job met a fault in the service, whose log has the cause."
 )
@@ -59,6 +63,8 @@ def perform(task: Task, files: JobFiles, store: Store, advance: hosts.Advance) -
         problem = problem_of(refusal)
         errors = [error.model_dump() for error in problem.errors]
         return Outcome(Failure(code=problem.code, detail=problem.detail, errors=errors))
+    except FileNotFoundError:  # as when it has just been cancelled
+        return Outcome(_FILES_GONE)
     except MemoryError:
         return Outcome(_OUT_OF_MEMORY)
     except Exception:

@@ -9,6 +9,7 @@ output/result      alone outlives the job's end
 """
 
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -92,7 +93,7 @@ class JobFiles:
 
     def sweep(self, ledger: "Ledger") -> None:
         """Remove what has expired, what a crash left behind, and stale copies in the cache."""
-        stored = self.store.backend.children()
+        stored, cached = self.store.backend.children(), list(self.store.cache.glob("*/*"))
         before = ledger.statuses()
         ledger.sweep()
         statuses = ledger.statuses()
@@ -101,7 +102,10 @@ class JobFiles:
             is_settled = job in before or birth_of(job) < time.time() - ABANDONED_SECONDS
             if is_settled and statuses.get(job) != "succeeded":
                 self.tidy(job, statuses.get(job))
-        self.store.drop_cached(keep={job for job, status in statuses.items() if status in ACTIVE})
+        for folder in cached:
+            status = statuses.get(folder.parent.name)
+            if status not in ACTIVE and (status, folder.name) != ("succeeded", _OUTPUT):
+                shutil.rmtree(folder if status else folder.parent, ignore_errors=True)
 
     def _read(self, job: str, folder: str, name: str) -> bytes:
         return self.store.backend.locate(f"{job}/{folder}", name).read_bytes()

@@ -8,15 +8,15 @@ import anyio
 from anyio import to_thread
 
 from estimable.core.errors import Refusal
-from estimable_app.bodies import Body
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.records import Key, Record
 from estimable_app.settings import Settings
-from estimable_app.sources import Sources
 from estimable_app.storage.store import new_id
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a worker does without the web framework
+    from estimable_app.bodies import Body
     from estimable_app.jobs.ledger import Ledger
+    from estimable_app.sources import Sources
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.03, 0.25
 
@@ -46,7 +46,12 @@ class Jobs:
         return self.ledger.get(key.owner, id) if id else None
 
     def submit(
-        self, analysis: str, body: Body, query: dict[str, str], sources: Sources, key: Key | None
+        self,
+        analysis: str,
+        body: "Body",
+        query: dict[str, str],
+        sources: "Sources",
+        key: Key | None,
     ) -> Record:
         self.ledger.check_room()
         id = new_id()

@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import AsyncIterator, Container, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
@@ -49,7 +49,7 @@ class Store:
 
     def __init__(self, settings: Settings, area: Literal["datasets", "jobs"] = "datasets") -> None:
         self.settings, self._area = settings, area
-        self._cache = settings.data_dir / ("cache" if area == "datasets" else "job-cache")
+        self.cache = settings.data_dir / ("cache" if area == "datasets" else "job-cache")
         self._scratch = settings.data_dir / "incoming"
         self._open: dict[str, StoredTable] = {}
         self._lock = Lock()
@@ -61,7 +61,7 @@ class Store:
             return Folder(settings.data_dir / self._area, self._scratch)
         from estimable_app.storage.bucket import Bucket
 
-        cache = self._cache, settings.cache_bytes
+        cache = self.cache, settings.cache_bytes
         return Bucket(settings.s3_url, self._area, *cache, self._scratch, self._close)
 
     def new_draft(self) -> Path:
@@ -164,7 +164,7 @@ class Store:
                 if max(path.stat().st_mtime for path in [draft, *draft.rglob("*")]) < long_ago:
                     shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
         # Another process may have deleted what this one still maps or caches.
-        cache = self._cache
+        cache = self.cache
         held = {*self._open, *(path.relative_to(cache).as_posix() for path in cache.glob("*/*"))}
         owners = self.backend.children()
         stored = {f"{owner}/{id}" for owner in owners for id in self.backend.children(owner)}
@@ -177,12 +177,6 @@ class Store:
                     shutil.rmtree(cache / key, ignore_errors=True)
                     if birth_of(id) < long_ago:
                         self._remove(key)
-
-    def drop_cached(self, keep: Container[str]) -> None:
-        """Forget this machine's copies, but for those of some owners."""
-        for folder in self._cache.glob("*"):
-            if folder.name not in keep:
-                shutil.rmtree(folder, ignore_errors=True)
 
     def _remove(self, key: str) -> None:
         self._close(key)
