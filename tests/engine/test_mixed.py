@@ -202,6 +202,13 @@ def test_a_variance_at_zero_leaves_the_linear_model(df_method):
     assert_allclose(found["coefficients"][columns], linear["coefficients"][columns])
 
 
+def test_kenward_roger_answers_with_very_few_groups():
+    for seed in range(12):
+        fields = {"formula": "y ~ a + x + z + (1|g) + (1|h)", "df_method": "kenward_roger"}
+        found = analyse("regression", panel(seed, n=10, levels=(3, 3)), **fields)["fit"]
+        assert 0 < found["p_value"][0] < 1
+
+
 def test_a_residual_variance_at_zero_is_noted():
     rows = pd.DataFrame({"y": [3, -3, 3, -3, 1, -1], "w": [9, 9, 9, 9, 1, 1], "g": range(6)})
     found = analyse("regression", rows, formula="y ~ 1 + (1|g)", weights="w")

@@ -108,8 +108,8 @@ class MixedFit(Fit):
         if singular := [t.term.label for t, spectrum in terms if not spectrum.values[0]]:
             context.note(
                 "singular_fit",
-                f"The best fit for {listing(singular)} lies on the boundary: a variance is 0, or a "
-                "correlation ±1. Tests treat that as known, so they may be too liberal.",
+                f"The best fit for {listing(singular)} lies on the boundary: a variance is 0 (and "
+                "its correlations null), or a correlation ±1. Tests may then be too liberal.",
             )
         if self.point.error_df < _NO_ERROR_DF:
             context.note(

@@ -1,7 +1,7 @@
 """Degrees of freedom for a mixed model's tests, by Satterthwaite or by Kenward and Roger."""
 
 from dataclasses import dataclass
-from math import inf, nan
+from math import inf
 
 import numpy as np
 
@@ -62,7 +62,8 @@ class Uncertainty:
         rho = ((1 - a2 / q) / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (1 - c3 * b) / q
         df = float(4 + (q + 2) / (q * rho - 1))
         scale = df * (1 - a2 / q) / (df - 2)
-        return (df, scale) if 0 < df < inf and scale > 0 else (nan, nan)
+        # With very few groups, no F distribution may have these two moments.
+        return (df, scale) if 0 < df < inf and scale > 0 else (self.satterthwaite(matrix), 1.0)
 
 
 def parameter_root(point: Point, expected: bool) -> Floats:
