@@ -18,7 +18,6 @@ from estimable.inference.resampling.schemes import Scheme, default_interval, pla
 from estimable.inference.resampling.statistics import of_coefficients, of_means
 from estimable.inference.resampling.summary import summarize
 from estimable.models.fitting import fit_request
-from estimable.models.model import require_rows
 from estimable.models.request import Clustered
 from estimable.plots.replicates import bootstrap_plots
 
@@ -98,7 +97,7 @@ class BootstrapTables(Tables):
 @analysis("bootstrap", example={"formula": "yield ~ variety + nitrogen", "data": TRIAL})
 def bootstrap(request: BootstrapRequest, data: Dataset, context: Context) -> BootstrapTables:
     """Find errors and intervals by resampling in the way that the design was sampled."""
-    require_rows(data.is_summary, "The bootstrap")
+    data.require_rows("The bootstrap")
     if request.of and request.family == "multinomial":
         detail = "The means of a multinomial model are not bootstrapped. Leave out `of`."
         raise Refusal("unsupported", detail, "/of")

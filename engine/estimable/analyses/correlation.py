@@ -16,7 +16,6 @@ from estimable.core.request import Alternative, Names
 from estimable.core.table import Count, Key, Number, Table, Tables
 from estimable.design.options import FactorRequest
 from estimable.inference.estimates import Estimates
-from estimable.models.model import require_rows
 from estimable.numerics.distributions import t_critical, t_p_value
 from estimable.numerics.scatter import pairwise_scatter
 from estimable.plots.scatter import correlation_plots
@@ -66,9 +65,9 @@ class CorrelationTables(Tables):
 @analysis("correlation", example={"columns": ["yield", "nitrogen"], "data": TRIAL})
 def correlation(request: CorrelationRequest, data: Dataset, context: Context) -> CorrelationTables:
     """Correlate each pair of columns: Pearson or Spearman, plain or partial."""
-    require_rows(data.is_summary, "correlation")
+    data.require_rows("correlation")
     frame = complete_rows(data, request.given, {}, context)
-    usable = data if frame.n_rows == data.n_rows else data.take(np.asarray(frame.rows))
+    usable = frame.as_dataset()
     columns = {name: usable.numbers(name) for name in request.columns}
     note_censored(data, columns, {}, context)
     if gappy := [name for name, column in columns.items() if column.missing is not None]:

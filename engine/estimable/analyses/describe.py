@@ -12,7 +12,6 @@ from estimable.core.request import Names
 from estimable.core.table import Tables
 from estimable.design.options import FactorRequest
 from estimable.inference.descriptives import Descriptives, descriptives
-from estimable.models.model import require_rows
 from estimable.plots.distributions import sample_plots
 
 _PLOTTED_COLUMNS = 20
@@ -35,13 +34,13 @@ class DescribeTables(Tables):
 @analysis("describe", example={"columns": ["yield", "nitrogen"], "by": "variety", "data": TRIAL})
 def describe(request: DescribeRequest, data: Dataset, context: Context) -> DescribeTables:
     """Describe the location, spread and shape of columns, by group."""
-    require_rows(data.is_summary, "describe")
+    data.require_rows("describe")
     declared = {name: request.declared_levels(name) for name in request.by}
     frame = drop_unused_levels(complete_rows(data, [], declared, context), context)
     cells = frame.cells(request.by)
     limits.TABLE_ROWS.check(cells.count * len(request.columns), "The table `descriptives`")
     levels = context.label_cells(cells.factors) or None
-    grouped = data if frame.n_rows == data.n_rows else data.take(np.asarray(frame.rows))
+    grouped = frame.as_dataset()
 
     def of_column(name: str) -> Descriptives:
         column, codes = grouped.numbers(name), cells.codes

@@ -58,7 +58,7 @@ class DiagnosticsTables(Tables):
 def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) -> DiagnosticsTables:
     """Check a model's assumptions, and find the rows that sway it."""
     fit = fit_request(request, data, context)
-    fit.model.require_rows("diagnostics")
+    data.require_rows("diagnostics")
     tests = summary = observations = None
     if context.wants("tests", "residual_summary", "observations"):
         residuals = fit.row_residuals()

@@ -19,7 +19,6 @@ from estimable.inference.terms import note_untestable, term_hypotheses
 from estimable.models.fit import Hypothesis
 from estimable.models.fitting import fit_request
 from estimable.models.linear import LinearFit, require_linear
-from estimable.models.model import require_rows
 from estimable.models.request import GroupsRequest
 from estimable.numerics.permutation import FreedmanLane, shuffles
 from estimable.numerics.replicates import exceedance_p, in_batches, replicate
@@ -71,7 +70,7 @@ class PermutationTables(Tables):
 @analysis("permutation", example={"formula": "yield ~ variety*soil", "data": TRIAL})
 def permutation(request: PermutationRequest, data: Dataset, context: Context) -> PermutationTables:
     """Test each term of a linear model without assuming normal errors."""
-    require_rows(data.is_summary, "A permutation test")
+    data.require_rows("A permutation test")
     if request.vcov != "classical":
         detail = "A permutation test takes errors as exchangeable, which a robust `vcov` denies."
         raise Refusal("unsupported", f"{detail} Leave it out, or use bootstrap.", "/vcov")

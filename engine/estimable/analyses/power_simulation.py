@@ -6,7 +6,7 @@ from scipy import special
 
 from estimable.core import limits
 from estimable.core.analysis import Levels, analysis
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, stretches
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
@@ -106,7 +106,7 @@ def power_simulation(
 
     def tally(generator: np.random.Generator, count: int) -> Floats:
         """Summed within the part, so that memory does not grow with the replicates."""
-        sizes = [min(batch, count - start) for start in range(0, count, batch)]
+        sizes = [part.stop - part.start for part in stretches(0, count, batch)]
         return np.array([sum(_tally(experiment, experiment.draw(generator, n)) for n in sizes)])
 
     operations = seconds * _OPERATIONS_PER_SECOND

@@ -22,7 +22,6 @@ from estimable.inference.samples import (
     require_spread,
     require_two_levels,
 )
-from estimable.models.model import require_rows
 from estimable.numerics.distributions import t_critical, t_p_value
 from estimable.numerics.groups import Groups, summarize_each
 from estimable.plots.forest import inference_forest, keys_of
@@ -94,7 +93,7 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
     """Test one mean, or the difference of two, independent or paired."""
     paired = request.paired_with is not None or request.subject is not None
     if paired:
-        require_rows(data.is_summary, "A paired test")
+        data.require_rows("A paired test")
         labels, first, second = _pairs(request, data, context)
         shown = summarize_each([first, second])
         size = float(np.sqrt((shown.mean**2 + shown.sum_sq / shown.count).sum()))

@@ -12,6 +12,7 @@ from estimable.core.arrays import Ints
 from estimable.core.context import Context, Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.factor import rows_by_code
 from estimable.core.frame import complete_rows
 from estimable.core.request import DataRequest, Request
 from estimable.core.result import Note, Result
@@ -212,8 +213,8 @@ def _splits(request: DataRequest, data: Dataset, context: Context) -> list[Split
     frame = complete_rows(data, [], declared, context)
     cells = frame.cells(request.split_by)
     limits.SPLITS.check(cells.count * max(len(request.responses), 1))
-    order = np.asarray(frame.rows)[np.argsort(cells.codes, kind="stable")]
-    groups = np.split(order, np.cumsum(np.bincount(cells.codes))[:-1])
+    places = frame.places()
+    groups = [places[own] for own in rows_by_code(cells.codes)]
     responses: Sequence[str | None] = [*request.responses] or [None]
     return [
         Split(label if response is None else f"{label}:{response}", rows, response)

@@ -52,6 +52,11 @@ class Dataset:
             input_rows=places if self.input_rows is None else self.input_rows[rows],
         )
 
+    def require_rows(self, purpose: str) -> None:
+        if self.is_summary:
+            detail = f"{purpose} needs single rows. Send them in place of `summary` data."
+            raise Refusal("unsupported", detail)
+
     def cite(self, name: str, row: int) -> str:
         """A cell's place as the user would look for it."""
         if name in self.stacked:

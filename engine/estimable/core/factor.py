@@ -96,6 +96,20 @@ def cross(factors: Mapping[str, Factor], n_rows: int) -> Cells:
     return Cells(keys, len(examples), {name: f.take(examples) for name, f in factors.items()})
 
 
+def parent_of(inner: Cells, outer: Cells) -> Ints | None:
+    """The outer cell of each inner one; None unless each lies within one."""
+    if inner.count < outer.count:
+        return None
+    parent = np.empty(inner.count, dtype=np.intp)
+    parent[inner.codes] = outer.codes
+    return parent if np.array_equal(parent[inner.codes], outer.codes) else None
+
+
+def rows_by_code(codes: Ints) -> list[Ints]:
+    """For each code from 0, the rows that hold it, in their order."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+
+
 def example_rows(codes: Ints, size: int) -> Ints:
     """A row that holds each code, or MISSING. A sample of the rows usually finds them all."""
     examples = np.full(size, MISSING)

@@ -73,7 +73,7 @@ class Frame:
     def row_numbers(self) -> Ints:
         """Each row's number in the input, from 1."""
         moved = None if self.source is None else self.source.input_rows
-        return (self._places() if moved is None else moved[self._places()]) + 1
+        return (self.places() if moved is None else moved[self.places()]) + 1
 
     def cite(self, name: str, row: int) -> str:
         """A number and its place, for an error message."""
@@ -81,7 +81,14 @@ class Frame:
         where = self.source.cite(name, place) if self.source else quote(name)
         return f"{self.values[name][place]:.15g} in {where}"
 
-    def _places(self) -> Ints:
+    def as_dataset(self) -> Dataset:
+        """These rows of the source, with all its columns."""
+        assert self.source is not None
+        whole = self.n_rows == self.source.n_rows
+        return self.source if whole else self.source.take(self.places())
+
+    def places(self) -> Ints:
+        """`rows`, as an array."""
         rows = self.rows
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 

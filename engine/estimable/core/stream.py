@@ -4,14 +4,14 @@ A column's rules depend on its distinct cells alone. They are applied to those o
 and each block then only looks up what its cells mean.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from estimable.core import limits
-from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.arrays import Bools, Floats, Ints, stretches
 from estimable.core.columns import Column, NumberColumn, TextColumn
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
@@ -151,9 +151,9 @@ class _Distinct:
 
     def apply(self, rule: Callable[[Dataset], _T]) -> _T:
         """A row for each distinct cell. A refusal cites the first row at fault, as on all rows."""
-        own = {self.name: self.cells}
+        own, data = {self.name: self.cells}, self.data
         try:
-            return rule(Dataset(own, len(self.slots), False, self.data.missing, self.data.censored))
+            return rule(Dataset(own, len(self.slots), missing=data.missing, censored=data.censored))
         except Refusal:
             first = np.full(self.slots.max(initial=0) + 2, self.data.n_rows)
             for rows in _scan(self.data):
@@ -198,9 +198,8 @@ def _distinct_numbers(data: Dataset, name: str, values: Floats) -> tuple[Ints, F
     return np.flatnonzero(seen), others[0]
 
 
-def _scan(data: Dataset) -> Iterator[slice]:
-    for start in range(0, data.n_rows, _SCAN_ROWS):
-        yield slice(start, min(start + _SCAN_ROWS, data.n_rows))
+def _scan(data: Dataset) -> list[slice]:
+    return stretches(0, data.n_rows, _SCAN_ROWS)
 
 
 def _release(data: Dataset, cells: Floats | Ints) -> None:

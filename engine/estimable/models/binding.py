@@ -14,7 +14,7 @@ from estimable.design.expressions import columns_in
 from estimable.design.formula import Formula, Variable
 from estimable.design.predictors import Covariate, index_of
 from estimable.models.assembly import Assembly
-from estimable.models.model import Model, require_rows
+from estimable.models.model import Model
 from estimable.models.request import Clustered, ModelOptions
 from estimable.models.response import is_categorical
 
@@ -55,7 +55,7 @@ def new_rows(model: Model, data: Dataset, context: Context) -> Frame:
         codes = [index_of(level, name, known[name]) for level in factors[name].levels]
         factors[name] = factors[name].recode(codes, known[name])
     for name in {name for term in given for name in term.cells.factors} - factors.keys():
-        factors[name] = data.factor(name).take(np.asarray(frame.rows))
+        factors[name] = data.factor(name).take(frame.places())
     return replace(frame, factors=factors)
 
 
@@ -105,13 +105,17 @@ def _rows(
     numeric += [offset for formula in formulas for offset in formula.offsets]
     levels = {v.column: options.declared_levels(v.column) for v in factors if v.column}
     if isinstance(options.vcov, Clustered):
-        require_rows(data.is_summary, "A clustered `vcov`")
+        data.require_rows("A clustered `vcov`")
     levels |= {name: options.declared_levels(name) for name in options.grouping_columns()}
     if data.is_summary:
-        require_rows(bool(numeric or options.weights), "A model with covariates or weights")
-        require_rows(any(v.column is None for v in responses), "A transformed response")
-        require_rows(options.is_generalized, "A generalized model")
-        require_rows(any(formula.random for formula in formulas), "A random term")
+        if numeric or options.weights:
+            data.require_rows("A model with covariates or weights")
+        if any(variable.column is None for variable in responses):
+            data.require_rows("A transformed response")
+        if options.is_generalized:
+            data.require_rows("A generalized model")
+        if any(formula.random for formula in formulas):
+            data.require_rows("A random term")
         return complete_rows(data, SUMMARY_COLUMNS, levels, context)
     if is_categorical(responses[0], options, data):
         name, responses = str(responses[0].column), []

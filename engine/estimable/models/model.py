@@ -89,16 +89,6 @@ class Model:
         values = {n: at[n] if n in at else self.frame.numbers(n).mean() for n in columns}
         return Frame.of(1, {name: np.array([value]) for name, value in values.items()}, {})
 
-    def require_rows(self, purpose: str) -> None:
-        require_rows(self.frame.is_summary, purpose)
-
-
-def require_rows(is_summary: bool, purpose: str) -> None:
-    if is_summary:
-        raise Refusal(
-            "unsupported", f"{purpose} needs single rows. Send them in place of `summary` data."
-        )
-
 
 def summarize_cells(frame: Frame, y: Floats, cells: Cells, weights: Floats | None = None) -> Groups:
     if frame.is_summary:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from estimable.core.arrays import Floats
+from estimable.core.factor import parent_of
 from estimable.core.frame import Frame
 from estimable.design.design import Design, RandomTerm
 from estimable.design.predictors import Covariate
 from estimable.models.fit import Fit
-from estimable.models.mixed.layout import parent_of
 from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
 from estimable.numerics.least_squares import ESTIMABILITY, solve

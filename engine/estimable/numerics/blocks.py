@@ -10,6 +10,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (has a BLAS of its own, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
+from estimable.core.arrays import stretches
+
 _T = TypeVar("_T")
 
 _BLOCK_VALUES = 400_000
@@ -20,7 +22,7 @@ _CHUNKS = 16
 def row_blocks(n_rows: int, width: int, fewest: int = 0) -> list[slice]:
     """Consecutive blocks for rows of `width` numbers. They depend on the shape alone."""
     size = min(max(_BLOCK_VALUES // max(width, 1), _BLOCK_ROWS[0], fewest), _BLOCK_ROWS[1])
-    return [slice(start, min(start + size, n_rows)) for start in range(0, max(n_rows, 1), size)]
+    return stretches(0, n_rows, size) or [slice(0, 0)]
 
 
 def map_blocks(work: Callable[[slice], _T], blocks: list[slice]) -> list[_T]:
@@ -33,8 +35,7 @@ def reduce_blocks(
     """Combine the blocks' results in a fixed order, holding only a few at a time."""
     if len(blocks) == 1:
         return work(blocks[0])
-    step = -(-len(blocks) // _CHUNKS)
-    chunks = [slice(start, start + step) for start in range(0, len(blocks), step)]
+    chunks = stretches(0, len(blocks), -(-len(blocks) // _CHUNKS))
     return reduce(combine, _in_threads(lambda c: reduce(combine, map(work, blocks[c])), chunks))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, stretches
 from estimable.core.context import Host
 from estimable.numerics.blocks import map_blocks
 
@@ -40,7 +40,7 @@ def in_batches(draw: Draw, batch: int, threaded: bool = True) -> Draw:
         def of_batch(part: slice) -> Floats:
             return draw(np.random.default_rng([key, part.start]), part.stop - part.start)
 
-        parts = [slice(start, min(start + batch, count)) for start in range(0, count, batch)]
+        parts = stretches(0, count, batch)
         return np.concatenate(map_blocks(of_batch, parts) if threaded else [*map(of_batch, parts)])
 
     return of_chunk

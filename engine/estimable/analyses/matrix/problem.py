@@ -10,6 +10,7 @@ from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing
+from estimable.core.factor import rows_by_code
 from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.models.many import ManyFit, fit_many
 
@@ -46,8 +47,7 @@ class Problem:
         _, pattern = np.unique(np.packbits(present, axis=0), axis=1, return_inverse=True)
         most = min(limits.MISSING_PATTERNS.most, max(_BASIS_VALUES // x.size, 2))
         limits.MISSING_PATTERNS._replace(most=most).check(pattern.max() + 1, "`y`")
-        order = np.argsort(pattern, kind="stable")
-        for own in np.split(order, np.cumsum(np.bincount(pattern))[:-1]):
+        for own in rows_by_code(pattern):
             kept = present[:, own[0]]
             fits.append(fit_many(x[kept], y[np.ix_(kept, own)], rows[kept], own))
         incomplete = listing([names[i] for i in gappy.tolist()])

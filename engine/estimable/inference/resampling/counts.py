@@ -7,8 +7,7 @@ from functools import reduce
 import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
-from estimable.core.factor import Cells
-from estimable.models.mixed.layout import parent_of
+from estimable.core.factor import Cells, parent_of
 
 JACKKNIFE_GROUPS = 1_000
 

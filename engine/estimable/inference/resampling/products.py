@@ -5,9 +5,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from estimable.core.arrays import Floats, Ints
+from estimable.core.arrays import Floats, Ints, stretches
 
-_BLOCK_ROWS = (2_048, 16_384)
+_HELD_ROWS, _PASSING_ROWS = 2_048, 16_384  # in a block
 _NARROW = 32
 _HELD_VALUES = 30_000_000
 _RIDGE, _NULL, _SUSPECT = 1e-13, 1e-12, 1e5
@@ -56,9 +56,7 @@ class Blocks:
         return list(self._made())
 
     def _made(self) -> Iterator[Block]:
-        size = _BLOCK_ROWS[not self.is_held]
-        for start in range(0, self.n_rows, size):
-            rows = slice(start, min(start + size, self.n_rows))
+        for rows in stretches(0, self.n_rows, _HELD_ROWS if self.is_held else _PASSING_ROWS):
             columns = self.columns(rows)
             yield Block(rows, columns[:-1], columns[-1])
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from estimable.core.arrays import Floats, Ints
+from estimable.core.factor import rows_by_code
 from estimable.inference.resampling.counts import Grouping, Samples
 from estimable.inference.resampling.products import Block, Blocks, errors_from, pseudo_inverses
 from estimable.inference.resampling.refits import Refits
@@ -69,8 +70,7 @@ class LeastSquares:
             return Blocks(partial(self._columns, model), model.n, rank), self.groupings
         codes, levels = self.groupings[0].codes, self.groupings[0].levels
         assert codes is not None
-        members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        parts = (model.take(places) for places in members)
+        parts = map(model.take, rows_by_code(codes))
         columns = np.hstack(
             [reduce_rows(partial(self._columns, p), p.n, rank + 1).T for p in parts]
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from estimable.core.arrays import Floats, Ints
+from estimable.core.arrays import Floats, Ints, stretches
 from estimable.numerics.blocks import map_blocks, reduce_blocks
 
 _T = TypeVar("_T")
@@ -61,7 +61,7 @@ class Rows:
 
 
 def blocks_of(start: int, stop: int) -> list[slice]:
-    return [slice(row, min(row + BLOCK_ROWS, stop)) for row in range(start, stop, BLOCK_ROWS)]
+    return stretches(start, stop, BLOCK_ROWS)
 
 
 def in_order(work: Callable[[slice], _T], blocks: list[slice]) -> Iterator[_T]:
@@ -79,8 +79,7 @@ def accumulate(add: Callable[[slice, Floats], None], size: int, blocks: list[sli
             add(rows, total)
         return total
 
-    step = -(-len(blocks) // _LANES)
-    return reduce_blocks(lane, iadd, [slice(i, i + step) for i in range(0, len(blocks), step)])
+    return reduce_blocks(lane, iadd, stretches(0, len(blocks), -(-len(blocks) // _LANES)))
 
 
 def split(values: Floats, sizes: Sequence[int]) -> list[Floats]:

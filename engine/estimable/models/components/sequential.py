@@ -14,11 +14,10 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from estimable.core import limits
-from estimable.core.arrays import Floats, Ints
-from estimable.core.factor import Cells
+from estimable.core.arrays import Floats, Ints, stretches
+from estimable.core.factor import Cells, parent_of
 from estimable.models.components.mean_squares import MeanSquares
 from estimable.models.linear import LinearFit
-from estimable.models.mixed.layout import parent_of
 from estimable.models.model import Model
 from estimable.numerics.triangle import back_solve
 
@@ -123,8 +122,7 @@ class _Projection:
             return left
         on_fixed, on_crossing = (z.T @ self.fixed).T, (self.crossing.T @ z).tocsc()
         step = max(_BLOCK_VALUES // (len(on_fixed) + on_crossing.shape[0]), 1)
-        for start in range(0, z.shape[1], step):
-            some = slice(start, start + step)
+        for some in stretches(0, z.shape[1], step):
             within = (on_crossing[:, some] - self._links_by_column @ between[:, some]).toarray()
             left -= float((self._whiten(np.vstack([on_fixed[:, some], within])) ** 2).sum())
         return left

@@ -31,7 +31,6 @@ from estimable.models.components.rows import (
     split,
 )
 from estimable.models.components.sums import Sums, sums_of
-from estimable.models.model import require_rows
 from estimable.models.request import ModelOptions
 
 HELD_BYTES = 640_000_000
@@ -71,7 +70,7 @@ def _open(
     for name in (*options.named_factors(), *options.named_covariates()):
         if name not in data.columns:
             raise unknown_column(name, data.columns)
-    require_rows(data.is_summary, "A random term")
+    data.require_rows("A random term")
     response = formula.response
     assert response is not None
     names = [str(variable.column) for term in formula.random for variable in term.group]

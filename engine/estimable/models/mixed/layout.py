@@ -14,7 +14,7 @@ from scipy import sparse
 from estimable.core import limits
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal, quote
-from estimable.core.factor import Cells
+from estimable.core.factor import Cells, parent_of
 from estimable.design.design import RandomTerm
 from estimable.models.model import Model
 from estimable.numerics.triangle import invert, row_norms, triangle_of
@@ -118,15 +118,6 @@ def lay_out(model: Model) -> tuple[Part, Part]:
     limits.CROSSED_EFFECTS.check(crossed.size, "The model")
     limits.MIXED_VALUES.check(10 * nested.blocks * nested.size**2, "The model")
     return nested, crossed
-
-
-def parent_of(inner: Cells, outer: Cells) -> Ints | None:
-    """The outer cell of each inner one; None unless each lies within one."""
-    if inner.count < outer.count:
-        return None
-    parent = np.empty(inner.count, dtype=np.intp)
-    parent[inner.codes] = outer.codes
-    return parent if np.array_equal(parent[inner.codes], outer.codes) else None
 
 
 def _effects(term: RandomTerm, model: Model) -> Floats:
