@@ -4,7 +4,7 @@ from estimable.analyses.examples import TRIAL
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.table import Count, Key, Number, Table, Tables
+from estimable.core.table import Tables
 from estimable.inference.groups import (
     GroupMeans,
     brown_forsythe_test,
@@ -12,6 +12,7 @@ from estimable.inference.groups import (
     note_degenerate,
     welch_test,
 )
+from estimable.inference.named_tests import NamedTests
 from estimable.inference.sphericity import Sphericity, sphericity_table
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
@@ -27,14 +28,8 @@ class AnovaRequest(GroupsRequest):
     """Test each term after 1: those before it, 2: those that do not contain it, 3: all others."""
 
 
-class UnequalVarianceTests(Table):
+class UnequalVarianceTests(NamedTests):
     """Tests of one factor's means that do not assume equal variances."""
-
-    method: Key
-    statistic: Number
-    df: Count
-    df_error: Number
-    p_value: Number
 
 
 class AnovaTables(Tables):
@@ -88,11 +83,6 @@ def _unequal_variances(fit: Fit, context: Context) -> UnequalVarianceTests | Non
     if len(design.predictors) != 1 or design.covariates or extras:
         return None
     note_degenerate(model.groups, context.label_cells(model.cells.factors), context)
-    tests = [welch_test(model.groups), brown_forsythe_test(model.groups)]
-    return UnequalVarianceTests(
-        method=["welch", "brown_forsythe"],
-        statistic=[test.statistic for test in tests],
-        df=tests[0].df,
-        df_error=[test.df_error for test in tests],
-        p_value=[test.p_value for test in tests],
+    return UnequalVarianceTests.of(
+        {"welch": welch_test(model.groups), "brown_forsythe": brown_forsythe_test(model.groups)}
     )

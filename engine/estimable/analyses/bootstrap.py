@@ -1,6 +1,4 @@
-from typing import Literal, Self
-
-from pydantic import model_validator
+from typing import Literal
 
 from estimable.analyses.examples import TRIAL
 from estimable.core.analysis import analysis
@@ -9,7 +7,8 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable.core.request import Names, Replicates, Seed
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
-from estimable.inference.marginal import MarginalRequest, families
+from estimable.inference.marginal import MeansOrCoefficientsRequest, families
+from estimable.inference.resampling.counts import JACKKNIFE_GROUPS
 from estimable.inference.resampling.intervals import Interval
 from estimable.inference.resampling.plain_mean import PlainMean
 from estimable.inference.resampling.resamplers import seconds_each
@@ -21,10 +20,8 @@ from estimable.models.fitting import fit_request
 from estimable.models.request import Clustered
 from estimable.plots.replicates import bootstrap_plots
 
-_JACKKNIFE_REFITS = 1_000
 
-
-class BootstrapRequest(MarginalRequest):
+class BootstrapRequest(MeansOrCoefficientsRequest):
     of: Names = []
     """Bootstrap the marginal means of these factors and their differences, not the coefficients."""
     scheme: Scheme | Literal["auto"] = "auto"
@@ -49,21 +46,12 @@ class BootstrapRequest(MarginalRequest):
     def refuses_group_codes(self) -> bool:
         return False
 
-    def shows_coefficients(self) -> bool:
-        return not self.of
-
     def cost(self, data: Dataset) -> float:
         once = super().cost(data)
         is_wild = self.scheme in ("auto", "wild") and not self.cluster_columns()
         each = seconds_each(self, is_wild, self.interval in (None, "studentized"), once)
-        refits = min(data.n_rows, _JACKKNIFE_REFITS) * (self.interval == "bca")
+        refits = min(data.n_rows, JACKKNIFE_GROUPS) * (self.interval == "bca")
         return once + self.replicates * each + refits * seconds_each(self, False, False, once)
-
-    @model_validator(mode="after")
-    def _options_have_means(self) -> Self:
-        if not self.of and (self.by or self.at or self.weighting != "equal"):
-            raise ValueError("`by`, `at` and `weighting` belong to marginal means; name `of`")
-        return self
 
 
 class Bootstrap(Table):

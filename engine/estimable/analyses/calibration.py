@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from estimable.analyses.diagnostics import AssumptionTests
 from estimable.analyses.examples import STANDARDS
 from estimable.core.analysis import analysis
 from estimable.core.arrays import EPSILON, Floats
@@ -20,6 +19,7 @@ from estimable.design.formula import Formula, Term, Variable
 from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.inference.estimates import Estimates, Inference
+from estimable.inference.named_tests import AssumptionTests
 from estimable.inference.samples import Measurement
 from estimable.models.binding import bind
 from estimable.models.checks import lack_of_fit
@@ -144,9 +144,7 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
     tables = CalibrationTables(
         coefficients=coefficient_table(fit, request.confidence, context),
         fit=fit.summary(),
-        tests=AssumptionTests.of_rows(
-            [("lack_of_fit", test.statistic, test.df, test.df_error, test.p_value)] if test else []
-        ),
+        tests=AssumptionTests.of({"lack_of_fit": test} if test else {}),
         standards=Standards(row=rows, back_calculated=back, recovery=100 * back / nominal),
         limits=_limits(curve, context),
         unknowns=_concentrations(curve, unknowns, request.confidence, context)

@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from math import nan
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from estimable.analyses.examples import TRIAL
 from estimable.core import limits
@@ -23,7 +23,11 @@ from estimable.inference.joint import (
     sums_of_squares,
     test_jointly,
 )
-from estimable.inference.marginal import Family, MarginalRequest, families
+from estimable.inference.marginal import (
+    Family,
+    MeansOrCoefficientsRequest,
+    families,
+)
 from estimable.inference.multiplicity import adjust_p, alpha_each, scheffe
 from estimable.inference.terms import note_untestable
 from estimable.inference.weights import Contrast, Contrasts
@@ -35,7 +39,7 @@ from estimable.numerics.triangle import row_norms
 from estimable.plots.forest import inference_forest, keys_of
 
 
-class ContrastsRequest(MarginalRequest):
+class ContrastsRequest(MeansOrCoefficientsRequest):
     of: Names = []
     """The factors whose means are weighed. Without any, the coefficients are."""
     contrasts: Contrasts = Field(min_length=1)
@@ -46,15 +50,6 @@ class ContrastsRequest(MarginalRequest):
 
     def refuses_group_codes(self) -> bool:
         return bool(self.of)
-
-    def shows_coefficients(self) -> bool:
-        return not self.of
-
-    @model_validator(mode="after")
-    def _means_need_of(self) -> Self:
-        if not self.of and (self.by or self.at or self.weighting != "equal"):
-            raise ValueError("`by`, `at` and `weighting` describe means, so they need `of`")
-        return self
 
 
 class SingleContrasts(Inference):

@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 
 from estimable.analyses.examples import TRIAL
@@ -8,7 +6,7 @@ from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.request import Names
-from estimable.core.table import Count, Key, Number, OnRequest, Table, Tables
+from estimable.core.table import OnRequest, Tables
 from estimable.inference.descriptives import Descriptives, descriptives
 from estimable.inference.groups import note_degenerate
 from estimable.inference.homogeneity import homogeneity_tests
@@ -18,6 +16,7 @@ from estimable.inference.influence import (
     collinearity_table,
     observation_table,
 )
+from estimable.inference.named_tests import AssumptionTests
 from estimable.models.fit import Fit, Test
 from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
@@ -35,16 +34,6 @@ class DiagnosticsRequest(ModelRequest):
 
     def grouping_columns(self) -> list[str]:
         return [*super().grouping_columns(), *self.of]
-
-
-class AssumptionTests(Table):
-    """The tests of the model's assumptions that apply to it."""
-
-    method: Key
-    statistic: Number
-    df: Count
-    df_error: Number
-    p_value: Number
 
 
 class DiagnosticsTables(Tables):
@@ -91,23 +80,20 @@ def _operand_size(fit: Fit) -> float:
 
 
 def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> AssumptionTests:
-    rows: list[tuple[Any, ...]] = []
-    tests: dict[str, Test] = {}
-    if fit.assumes_normality:
-        rows += [(name, s, None, None, p) for name, (s, p) in normality_tests(residuals).items()]
-        tests |= _equal_variances(fit, residuals, of, context)
-    for name, test in (tests | fit.checks(context)).items():
-        rows.append((name, test.statistic, test.df, test.df_error, test.p_value))
-        if name == "breusch_pagan" and np.isnan(test.f) and residuals.any():
-            context.note(
-                "zero_variance", "All residuals have one size, so no spread can be tested."
-            )
-    if fit.assumes_normality:
-        steps = np.diff(residuals)
-        rows.append(
-            ("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None)
-        )
-    return AssumptionTests.of_rows(rows)
+    if not fit.assumes_normality:
+        return AssumptionTests.of(fit.checks(context))
+    normality = [(name, s, None, None, p) for name, (s, p) in normality_tests(residuals).items()]
+    tests = _equal_variances(fit, residuals, of, context) | fit.checks(context)
+    if "breusch_pagan" in tests and np.isnan(tests["breusch_pagan"].f) and residuals.any():
+        context.note("zero_variance", "All residuals have one size, so no spread can be tested.")
+    steps = np.diff(residuals)
+    serial = ("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None)
+    parts = [
+        AssumptionTests.of_rows(normality),
+        AssumptionTests.of(tests),
+        AssumptionTests.of_rows([serial]),
+    ]
+    return AssumptionTests.concatenate(parts)
 
 
 def _equal_variances(

@@ -15,7 +15,7 @@ from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Cells, example_rows
 from estimable.core.request import Names, Replicates, Seed
 from estimable.core.table import Count, Key, Number, Table, Tables
-from estimable.inference.terms import note_untestable, term_hypotheses
+from estimable.inference.terms import tested_terms
 from estimable.models.fit import Hypothesis
 from estimable.models.fitting import fit_request
 from estimable.models.linear import LinearFit, require_linear
@@ -75,12 +75,10 @@ def permutation(request: PermutationRequest, data: Dataset, context: Context) ->
         detail = "A permutation test takes errors as exchangeable, which a robust `vcov` denies."
         raise Refusal("unsupported", f"{detail} Leave it out, or use bootstrap.", "/vcov")
     fit = require_linear(fit_request(request, data, context), "permutation")
-    asked = [h for h in term_hypotheses(fit, 3, request.at, context) if h.term.predictors]
+    asked, tests = tested_terms(fit, 3, request.at, context)
     if not asked:
         detail = "No permutation changes the mean. Add a term to test, or use bootstrap."
         raise Refusal("invalid_design", detail)
-    labels, tests = [h.term.label for h in asked], [fit.test_term(h) for h in asked]
-    note_untestable(fit, labels, tests, context)
     strata = fit.model.frame.cells(request.within) if request.within else None
     if strata:
         _check_strata(fit, asked, strata, context)
@@ -93,7 +91,7 @@ def permutation(request: PermutationRequest, data: Dataset, context: Context) ->
         ]
     return PermutationTables(
         permutation=PermutationTests(
-            term=labels,
+            term=[hypothesis.term.label for hypothesis in asked],
             statistic=observed,
             df=[test.df for test in tests],
             p_value=p_value,

@@ -12,11 +12,10 @@ from estimable.core.factor import Factor, Level
 from estimable.core.request import Alternative, OneOrMore, distinct
 from estimable.core.result import Plot
 from estimable.core.table import Key, Number, Table, Tables, Text
-from estimable.design.predictors import index_of
 from estimable.inference.estimates import Inference, estimate
 from estimable.inference.letters import compact_letters
 from estimable.inference.marginal import Family, MarginalRequest, families
-from estimable.inference.pairwise import Method, Pairs, against_control, all_pairs
+from estimable.inference.pairwise import Method, Pairs, against_control, all_pairs, control_pairs
 from estimable.inference.scales import difference_antilog, ratio_columns
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
@@ -91,9 +90,8 @@ def posthoc(request: PosthocRequest, data: Dataset, context: Context) -> Posthoc
         for family in found:
             labels = tuple(family.means.labels)
             if method == "dunnett":
-                named = labels[0] if request.control is None else request.control
-                control = index_of(named, ":".join(request.of), labels)
-                pairs = against_control(fit, family, control, alpha, request.alternative, context)
+                asked = control_pairs(family, request.control, request.of)
+                pairs = against_control(fit, family, asked, alpha, request.alternative, context)
             else:
                 pairs = all_pairs(method, judged, family, alpha, context)
                 if context.wants("letters") or request.plots:
@@ -162,7 +160,8 @@ def _letters(
     method: Method, fit: Fit, family: Family, pairs: Pairs, alpha: float, context: Context
 ) -> Letters:
     size = len(family.means)
-    p_values, (first, second, columns) = np.ones((size, size)), pairs
+    first, second, columns = pairs
+    p_values = np.ones((size, size))
     p_values[first, second] = p_values[second, first] = columns["p_value"]
     means = estimate(fit, family.means, context).estimate
     ranked = means

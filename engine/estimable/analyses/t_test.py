@@ -22,7 +22,7 @@ from estimable.inference.samples import (
     require_spread,
     require_two_levels,
 )
-from estimable.numerics.distributions import t_critical, t_p_value
+from estimable.numerics.distributions import satterthwaite_df, t_critical, t_p_value
 from estimable.numerics.groups import Groups, summarize_each
 from estimable.plots.forest import inference_forest, keys_of
 from estimable.plots.means import group_plots
@@ -103,7 +103,8 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
         _refuse_more_levels(request, labels)
         tested = shown
     methods = _methods(tested, request.sigma, paired)
-    names, (errors, df, sd) = [m.name for m in methods], np.array([m[1:] for m in methods]).T
+    names = [method.name for method in methods]
+    errors, df, sd = np.array([(m.std_error, m.df, m.sd) for m in methods]).T
     effect = tested.mean[0]
     if len(tested.count) == 2:
         effect = np.subtract(*tested.mean_from(tested.rough_mean[0]))
@@ -152,7 +153,7 @@ def _methods(
     if len(n) == 1:
         return [_Method("paired" if paired else "one_sample", *student)]
     parts = groups.variance / n
-    welch_df = 1 / ((parts / parts.sum()) ** 2 / (n - 1)).sum()
+    welch_df = float(satterthwaite_df(parts, n - 1))
     welch = _Method("welch", np.sqrt(parts.sum()), welch_df, np.sqrt(groups.variance.mean()))
     return [welch, _Method("student", *student)]
 

@@ -10,6 +10,7 @@ from estimable.core.errors import listing
 from estimable.core.table import Count, Key, Number, Table
 from estimable.inference.estimates import Estimates
 from estimable.models.fit import Test
+from estimable.numerics.distributions import satterthwaite_df
 from estimable.numerics.groups import Groups
 
 
@@ -76,5 +77,5 @@ def brown_forsythe_test(groups: Groups) -> Test:
     n, means = groups.count, groups.mean_from(groups.rough_mean[0])
     parts = (1 - n / n.sum()) * groups.variance
     between = n @ (means - n @ means / n.sum()) ** 2
-    df_error = 1 / ((parts / parts.sum()) ** 2 / (n - 1)).sum()
+    df_error = satterthwaite_df(parts, n - 1)
     return Test(float(between / parts.sum()), len(n) - 1, float(df_error))

@@ -42,6 +42,21 @@ class MarginalRequest(GroupsRequest):
         return self
 
 
+class MeansOrCoefficientsRequest(MarginalRequest):
+    """A question about the means of `of`, or without it about the coefficients."""
+
+    of: Names = []
+
+    def shows_coefficients(self) -> bool:
+        return not self.of
+
+    @model_validator(mode="after")
+    def _means_need_of(self) -> Self:
+        if not self.of and (self.by or self.at or self.weighting != "equal"):
+            raise ValueError("`by`, `at` and `weighting` describe means, so they need `of`")
+        return self
+
+
 class Family(NamedTuple):
     """The means of one `by` cell."""
 

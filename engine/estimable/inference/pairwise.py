@@ -1,6 +1,6 @@
 """Comparisons of pairs of means, by each method of keeping a family's error rate."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import lru_cache
 from math import sqrt
 from typing import Literal, NamedTuple
@@ -9,19 +9,21 @@ import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
+from estimable.core.factor import Level
+from estimable.core.frame import Frame
 from estimable.core.request import Alternative
 from estimable.design.functions import LinearFunctions
-from estimable.design.predictors import cell_index
+from estimable.design.predictors import cell_index, index_of
 from estimable.inference.estimates import Estimates, InferenceColumns, estimate, note_missing_errors
 from estimable.inference.marginal import Family
 from estimable.inference.multiplicity import Adjustment, adjust_p, alpha_each, scheffe
 from estimable.models.fit import Fit
-from estimable.models.linear import LinearFit
+from estimable.models.linear import LinearFit, require_linear
 from estimable.models.model import summarize_cells
 from estimable.numerics import dunnett
-from estimable.numerics.distributions import t_critical, t_p_value
+from estimable.numerics.distributions import satterthwaite_df, t_critical, t_p_value
 from estimable.numerics.studentized_range import range_quantile, range_tail
-from estimable.numerics.triangle import row_norms
+from estimable.numerics.triangle import correlation_of
 
 Method = Literal[
     "tukey",
@@ -44,12 +46,11 @@ class Pairs(NamedTuple):
 
 
 def all_pairs(method: Method, fit: Fit, family: Family, alpha: float, context: Context) -> Pairs:
-    first, second = _pairs_of(len(family.means))
+    first, second = every_pair(len(family.means))
     differences = family.means.differences(first, second)
     estimates = estimate(fit, differences, context)
     if method == "games_howell_residual":
-        assert isinstance(fit, LinearFit)
-        estimates = _from_residuals(fit, family, differences, estimates)
+        estimates = _from_residuals(require_linear(fit, method), family, differences, estimates)
         note_missing_errors(fit, estimates, differences.label, context)
     known = ~np.isnan(estimates.estimate)
     n_means = np.count_nonzero(np.bincount(np.concatenate([first[known], second[known]])))
@@ -69,22 +70,24 @@ def all_pairs(method: Method, fit: Fit, family: Family, alpha: float, context: C
 
 
 def against_control(
-    fit: Fit, family: Family, control: int, alpha: float, alternative: Alternative, context: Context
+    fit: Fit,
+    family: Family,
+    pairs: tuple[Ints, Ints],
+    alpha: float,
+    alternative: Alternative,
+    context: Context,
 ) -> Pairs:
     """Dunnett's test."""
-    first = np.delete(np.arange(len(family.means)), control)
-    second = np.full(len(first), control)
+    first, second = pairs
     differences = family.means.differences(first, second)
     estimates = estimate(fit, differences, context)
     statistic = estimates.statistic()
     p_value, critical = np.full((2, len(first)), np.nan)
     if (tested := ~np.isnan(statistic)).any():
-        root = differences.times(fit.covariance.root)[tested]
-        root /= row_norms(root)[:, None]
-        correlation = root @ root.T
-        sided = {"two_sided": np.abs(statistic), "greater": statistic, "less": -statistic}
+        correlation = correlation_of(differences.times(fit.covariance.root)[tested])
+        size = in_direction(statistic[tested], alternative)
         df, both = np.broadcast_to(estimates.df, len(first))[tested], alternative == "two_sided"
-        p_value[tested] = dunnett.dunnett_tail(sided[alternative][tested], correlation, df, both)
+        p_value[tested] = dunnett.dunnett_tail(size, correlation, df, both)
         critical[tested] = dunnett.dunnett_quantile(alpha, correlation, df, both)
     return Pairs(first, second, estimates.columns_with(statistic, p_value, critical, alternative))
 
@@ -97,7 +100,7 @@ def _from_residuals(
     model, factors = fit.model, list(family.slots)
     cells = model.frame.cells(factor.name for factor in factors)
     groups = summarize_cells(model.frame, fit.residuals, cells, model.weights)
-    filled = replace(model.cell_frame, n_rows=cells.count, factors=cells.factors)
+    filled = Frame.of(cells.count, {}, cells.factors)
     keys = cell_index(factors, [factor.read(filled) for factor in factors])
     place = {key: i for i, key in enumerate(keys.tolist())}
     rows = [place.get(key, -1) for key in cell_index(factors, list(family.slots.values())).tolist()]
@@ -107,11 +110,25 @@ def _from_residuals(
 
     shift, variance = of_pairs(groups.mean), of_pairs(groups.variance / groups.count)
     values, total = estimates.estimate + shift[0] - shift[1], variance.sum(axis=0)
-    df = 1 / ((variance / total) ** 2 / of_pairs(groups.count - 1)).sum(axis=0)
+    df = satterthwaite_df(variance, of_pairs(groups.count - 1))
     return Estimates(values, np.where(np.isnan(values), np.nan, np.sqrt(total)), df)
 
 
 @lru_cache(maxsize=8)
-def _pairs_of(count: int) -> tuple[Ints, Ints]:
+def every_pair(count: int) -> tuple[Ints, Ints]:
     first, second = np.triu_indices(count, 1)
     return first, second
+
+
+def control_pairs(family: Family, control: Level | None, of: Sequence[str]) -> tuple[Ints, Ints]:
+    """Each other level, and the control, which by default is the first."""
+    labels = family.means.labels
+    place = 0 if control is None else index_of(control, ":".join(of), labels)
+    return np.delete(np.arange(len(labels)), place), np.full(len(labels) - 1, place)
+
+
+def in_direction(statistic: Floats, alternative: Alternative) -> Floats:
+    """So that large values speak for the alternative."""
+    if alternative == "two_sided":
+        return np.abs(statistic)
+    return statistic if alternative == "greater" else -statistic

@@ -39,14 +39,23 @@ def term_hypotheses(
     return list(hypotheses.sequential(fit) if ss_type == 1 else hypotheses.marginal(fit))
 
 
+def tested_terms(
+    fit: Fit, ss_type: int, at: Mapping[str, float], context: Context, intercept: bool = False
+) -> tuple[list[Hypothesis], list[Test]]:
+    asked = [
+        h for h in term_hypotheses(fit, ss_type, at, context) if intercept or h.term.predictors
+    ]
+    tests = [fit.test_term(hypothesis) for hypothesis in asked]
+    note_untestable(fit, [hypothesis.term.label for hypothesis in asked], tests, context)
+    return asked, tests
+
+
 def term_tests(fit: Fit, ss_type: int, at: Mapping[str, float], context: Context) -> TermTests:
     sums = fit.sums_of_squares()
-    asked = [h for h in term_hypotheses(fit, ss_type, at, context) if sums or h.term.predictors]
-    labels, tests = [h.term.label for h in asked], [fit.test_term(h) for h in asked]
-    note_untestable(fit, labels, tests, context)
+    asked, tests = tested_terms(fit, ss_type, at, context, intercept=sums is not None)
     rows: list[tuple[object, ...]] = []
-    for hypothesis, label, test in zip(asked, labels, tests, strict=True):
-        sizes = (nan, nan, nan)
+    for hypothesis, test in zip(asked, tests, strict=True):
+        label, sizes = hypothesis.term.label, (nan, nan, nan)
         if sums and sums.corrected and hypothesis.term.predictors:
             error = sums.mean_sq_error
             sizes = (

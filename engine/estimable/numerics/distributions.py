@@ -70,3 +70,10 @@ def f_critical(alpha: float, df: float, df_error: Floats | float) -> Floats:
     elif np.isinf(df_error).any():
         critical = np.where(np.isinf(df_error), special.chdtri(df, alpha) / df, critical)
     return critical
+
+
+def satterthwaite_df(variances: Floats, df: Floats) -> Floats:
+    """Of a sum of independent variances, which run along the first axis."""
+    shares = variances / variances.sum(axis=0)
+    pooled: Floats = 1 / (shares**2 / df).sum(axis=0)
+    return pooled

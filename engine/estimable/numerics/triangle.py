@@ -70,6 +70,11 @@ def row_norms(matrix: Floats) -> Floats:
     return norms
 
 
+def correlation_of(root: Floats) -> Floats:
+    """Of the covariance root·root'."""
+    return _gram(root / row_norms(root)[:, None])
+
+
 def _gram(columns: Floats) -> Floats:
     return columns @ columns.T
 

@@ -11,19 +11,19 @@ from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
 from estimable.design.functions import LinearFunctions
-from estimable.design.predictors import index_of
 from estimable.inference.estimates import evaluate, note_not_estimable
 from estimable.inference.marginal import Family, MarginalRequest, families
 from estimable.inference.multiplicity import adjust_p, alpha_each
+from estimable.inference.pairwise import control_pairs, every_pair, in_direction
 from estimable.inference.power.study import PlannedComparisons, Study
-from estimable.inference.terms import note_untestable, term_hypotheses
+from estimable.inference.terms import tested_terms
 from estimable.models.fit import Fit, Hypothesis
 from estimable.models.linear import LinearFit, fit_linear
 from estimable.models.model import Model
 from estimable.numerics import dunnett
 from estimable.numerics.distributions import f_critical, t_critical, t_p_value
 from estimable.numerics.studentized_range import range_quantile
-from estimable.numerics.triangle import row_norms
+from estimable.numerics.triangle import correlation_of
 
 Roots = Callable[[int], Floats]
 """For a replicate, a root of the covariance of its pairs."""
@@ -56,8 +56,7 @@ class Pairs:
         """Without `roots`, the pairs are correlated as in least squares."""
         df, tested = np.broadcast_to(df, statistic.shape), ~np.isnan(statistic)
         method, found = self.plan.method, np.zeros(statistic.shape)
-        sided = {"two_sided": np.abs, "greater": np.positive, "less": np.negative}
-        size = sided[self.plan.alternative](statistic)
+        size = in_direction(statistic, self.plan.alternative)
         if method == "holm" or method == "fdr":
             p_values = t_p_value(statistic, df, "two_sided")
             found[:] = [adjust_p(method, row) < self.alpha for row in p_values]
@@ -96,7 +95,7 @@ class Pairs:
 
     def _dunnett_critical(self, df: float) -> float:
         if df not in self._dunnett:
-            correlation = _correlation(self.matrix[~np.isnan(self.matrix[:, 0])])
+            correlation = correlation_of(self.matrix[~np.isnan(self.matrix[:, 0])])
             both = self.plan.alternative == "two_sided"
             found = dunnett.dunnett_quantile(self.alpha, correlation, np.array([df]), both)
             self._dunnett[df] = float(found[0])
@@ -109,14 +108,9 @@ class Pairs:
         p_values = single * tested.sum(axis=1, keepdims=True)
         undecided = (single < self.alpha) & (p_values >= self.alpha)
         for i in np.flatnonzero(undecided.any(axis=1)).tolist():
-            own, correlation = undecided[i], _correlation(roots(i)[tested[i]])
+            own, correlation = undecided[i], correlation_of(roots(i)[tested[i]])
             p_values[i, own] = dunnett.dunnett_tail(size[i, own], correlation, df[i, own], both)
         return np.where(p_values < self.alpha, 1.0, 0.0)
-
-
-def _correlation(root: Floats) -> Floats:
-    unit: Floats = root / row_norms(root)[:, None]
-    return unit @ unit.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +123,7 @@ class Questions:
     @classmethod
     def of(cls, study: Study, model: Model, context: Context) -> "Questions":
         fit, plan = fit_linear(model), study.posthoc
-        asked = [h for h in term_hypotheses(fit, 3, {}, context) if h.term.predictors]
-        labels, tests = [h.term.label for h in asked], [fit.test_term(h) for h in asked]
-        note_untestable(fit, labels, tests, context)
+        asked, _ = tested_terms(fit, 3, {}, context)
         if plan is None:
             return cls(fit, asked, [])
         linear = study.family == "gaussian" and not study.random
@@ -180,13 +172,10 @@ def _differing_in(fit: Fit, pairs: Pairs) -> Floats:
 def _pairs(
     plan: PlannedComparisons, alpha: float, fit: Fit, family: Family, context: Context
 ) -> Pairs:
-    labels = tuple(family.means.labels)
-    first, second = np.triu_indices(len(labels), 1)
     if plan.method == "dunnett":
-        named = labels[0] if plan.control is None else plan.control
-        control = index_of(named, ":".join(plan.of), labels)
-        first = np.delete(np.arange(len(labels)), control)
-        second = np.full(len(first), control)
+        first, second = control_pairs(family, plan.control, plan.of)
+    else:
+        first, second = every_pair(len(family.means))
     differences = family.means.differences(first, second)
     matrix = differences.times(fit.solution.inverse)
     if (unknown := ~fit.estimable(differences)).any():

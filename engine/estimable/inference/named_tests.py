@@ -1,0 +1,26 @@
+"""Tables with a row for each of several methods of testing."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from estimable.core.table import Count, Key, Number, Table
+from estimable.models.fit import Test
+
+
+class NamedTests(Table):
+    method: Key
+    statistic: Number
+    df: Count
+    df_error: Number
+    p_value: Number
+
+    @classmethod
+    def of(cls, tests: Mapping[str, Test]) -> Self:
+        return cls.of_rows(
+            (method, test.statistic, test.df, test.df_error, test.p_value)
+            for method, test in tests.items()
+        )
+
+
+class AssumptionTests(NamedTests):
+    """The tests of the model's assumptions that apply to it."""
