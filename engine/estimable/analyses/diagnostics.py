@@ -16,7 +16,7 @@ from estimable.inference.influence import (
     collinearity_table,
     observation_table,
 )
-from estimable.inference.named_tests import AssumptionTests
+from estimable.inference.named_tests import AssumptionTests, rows_of
 from estimable.models.fit import Fit, Test
 from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
@@ -88,12 +88,7 @@ def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> Assu
         context.note("zero_variance", "All residuals have one size, so no spread can be tested.")
     steps = np.diff(residuals)
     serial = ("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None)
-    parts = [
-        AssumptionTests.of_rows(normality),
-        AssumptionTests.of(tests),
-        AssumptionTests.of_rows([serial]),
-    ]
-    return AssumptionTests.concatenate(parts)
+    return AssumptionTests.of_rows([*normality, *rows_of(tests), serial])
 
 
 def _equal_variances(

@@ -113,15 +113,14 @@ def _permuted(
     limits.RESAMPLED_VALUES.check(n * (fit.rank + len(hypotheses)))
     limits.REPLICATE_VALUES.check(len(hypotheses) * request.replicates)
     limits.REPLICATE_WORK.check(operations * request.replicates)
-    units = fit.units(rows=True)
-    basis = units.basis(fit.design, solution, slice(0, n))
+    basis = fit.row_basis()
     # Residuals are tested against minus the estimates, so that a large mean costs no digits.
     nulls = [
         FreedmanLane.of(
             basis,
             h.matrix @ solution.inverse,
             -h.matrix @ solution.coefficients,
-            units.residuals[None],
+            fit.scaled_residuals[None],
         )
         for h in hypotheses
     ]

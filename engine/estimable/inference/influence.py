@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.errors import listing
 from estimable.core.table import Count, CountKey, Key, Number, Table
 from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.fit import Fit, Residuals
 from estimable.numerics.least_squares import ESTIMABILITY
-from estimable.numerics.triangle import row_norms, triangle_of
+from estimable.numerics.triangle import log_determinant, row_norms, triangle_of
 
 
 class Observations(Table):
@@ -35,19 +34,13 @@ class Collinearity(Table):
 
 def observation_table(fit: Fit, residuals: Residuals, context: Context) -> Observations:
     """As R's formulas for generalized models, of which the linear ones are a case."""
-    rows, leverage, dispersion = (
-        fit.model.frame.row_numbers(),
-        fit.leverage(),
-        fit.covariance.dispersion,
-    )
+    rows, leverage = fit.model.frame.row_numbers(), fit.leverage()
+    dispersion = fit.covariance.dispersion
     full = leverage > FULL_LEVERAGE
     leverage[full] = 1
     free = np.where(full, np.nan, 1 - leverage)
-    deviance, pearson, total = (
-        residuals.deviance,
-        residuals.pearson,
-        residuals.deviance @ residuals.deviance,
-    )
+    deviance, pearson = residuals.deviance, residuals.pearson
+    total = deviance @ deviance
     others = total - deviance**2 / free
     alone = (others <= 1e-12 * total) | (fit.df_residual < 2)
     sigma_without = np.sqrt(np.where(alone, np.nan, others) / (fit.df_residual - 1))
@@ -84,11 +77,8 @@ def collinearity_table(fit: Fit) -> Collinearity | None:
     for term in terms:
         columns = np.arange(term.start, term.start + term.width)
         own = columns[solution.kept[columns]]
-        log_gvif = _log_determinant(solution.inverse[own].T) + _log_determinant(centred[:, own])
+        roots = solution.inverse[own].T, centred[:, own]
+        log_gvif = sum(log_determinant(triangle_of(root)) for root in roots)
         involved = aliased[own].any() or not len(own)
         rows.append((term.label, None if involved else float(np.exp(log_gvif)), len(own)))
     return Collinearity.of_rows(rows)
-
-
-def _log_determinant(root: Floats) -> float:
-    return float(2 * np.log(np.abs(triangle_of(root).diagonal())).sum())

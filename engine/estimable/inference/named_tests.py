@@ -16,11 +16,12 @@ class NamedTests(Table):
 
     @classmethod
     def of(cls, tests: Mapping[str, Test]) -> Self:
-        return cls.of_rows(
-            (method, test.statistic, test.df, test.df_error, test.p_value)
-            for method, test in tests.items()
-        )
+        return cls.of_rows(rows_of(tests))
 
 
 class AssumptionTests(NamedTests):
     """The tests of the model's assumptions that apply to it."""
+
+
+def rows_of(tests: Mapping[str, Test]) -> list[tuple[str, float, int, float, float]]:
+    return [(name, t.statistic, t.df, t.df_error, t.p_value) for name, t in tests.items()]

@@ -13,7 +13,7 @@ from estimable.core.context import Context
 from estimable.core.frame import Frame
 from estimable.design.design import Design, Term
 from estimable.design.functions import LinearFunctions
-from estimable.models.covariance import Covariance
+from estimable.models.covariance import Covariance, Units
 from estimable.models.links import LINKS, Link
 from estimable.models.model import Model
 from estimable.models.summaries import (
@@ -148,6 +148,10 @@ class Fit(ABC):
 
     @abstractmethod
     def leverage(self) -> Floats: ...
+
+    def row_units(self) -> Units | None:
+        """What a sandwich needs of each row. None for a kind of model that has none."""
+        return None
 
     def checks(self, context: Context) -> dict[str, Test]:
         """The tests of those assumptions that are peculiar to this kind of model."""

@@ -91,14 +91,23 @@ class LinearFit(Fit):
         origin, slopes = self._split_intercept()
 
         def of_block(rows: slice) -> Floats:
-            return (model.target[rows] - origin) - self.design.combine(
-                model.frame.block(rows), slopes
-            )
+            fitted = self.design.combine(model.frame.block(rows), slopes)
+            return (model.target[rows] - origin) - fitted
 
         residuals = np.concatenate(map_blocks(of_block, row_blocks(model.n, self.design.width)))
         if self.design.has_intercept:
             residuals -= np.average(residuals, weights=model.weights)
         return residuals
+
+    @cached_property
+    def scaled_residuals(self) -> Floats:
+        """Times the root of the weights, so that all have one variance."""
+        weights = self.model.weights
+        return self.residuals if weights is None else self.residuals * np.sqrt(weights)
+
+    def row_basis(self) -> Floats:
+        """(rank, rows): the weighted design's columns, orthonormal, and held whole."""
+        return self.row_units().basis(self.design, self.solution, slice(0, self.model.n))
 
     def _split_intercept(self) -> tuple[float, Floats]:
         slopes = self.solution.coefficients.copy()
@@ -107,7 +116,7 @@ class LinearFit(Fit):
         return origin, slopes
 
     def row_residuals(self) -> Residuals:
-        scaled = self.units(rows=True).residuals
+        scaled = self.scaled_residuals
         return Residuals(self.model.y - self.residuals, self.residuals, scaled, scaled)
 
     def leverage(self) -> Floats:
@@ -117,7 +126,7 @@ class LinearFit(Fit):
 
     def checks(self, context: Context) -> dict[str, Test]:
         found = {
-            "breusch_pagan": breusch_pagan(self.model, self.units(rows=True).residuals),
+            "breusch_pagan": breusch_pagan(self.model, self.scaled_residuals),
             "lack_of_fit": lack_of_fit(self.model, self.residuals, self.solution.rank, context),
         }
         return {name: test for name, test in found.items() if test}
@@ -128,7 +137,8 @@ class LinearFit(Fit):
     def restrict(self, terms: Sequence[Term]) -> "LinearFit":
         design = self.design.subset(terms)
         places = [design_columns(self.design)[column] for column in columns_of(terms)]
-        triangle = triangle_of(self.triangle[:, [*[0] * (not design.has_intercept), *places, -1]])
+        constant = [] if design.has_intercept else [0]
+        triangle = triangle_of(self.triangle[:, [*constant, *places, -1]])
         solution = solve(triangle, design_columns(design))
         return _with_covariance(replace(self.model, design=design), triangle, solution)
 
@@ -149,19 +159,19 @@ class LinearFit(Fit):
             else:
                 effects = triangle_of(left[:, [*columns_of([term]), -1]])[:, -1]
                 gain, df = float(effects[:-1] @ effects[:-1]), current.df_residual - term.width
-                test, sign = (
-                    Test(gain / term.width / (effects[-1] ** 2 / df), term.width, df, gain),
-                    1,
-                )
+                f = gain / term.width / (effects[-1] ** 2 / df)
+                test, sign = Test(f, term.width, df, gain), 1
             log_likelihood = self._log_likelihood(current.deviance - sign * test.sum_sq)
             yield Move(test, log_likelihood, current.parameters + sign * term.width)
 
-    def units(self, rows: bool = False) -> Units:
-        """Cells where their rows are alike, unless single rows are needed."""
-        model, weights = self.model, self.model.weights
-        if rows or self.design.covariates or weights is not None:
-            scaled = self.residuals if weights is None else self.residuals * np.sqrt(weights)
-            return Units(model.frame, weights, scaled)
+    def row_units(self) -> Units:
+        return Units(self.model.frame, self.model.weights, self.scaled_residuals)
+
+    def units(self) -> Units:
+        """Cells where their rows are alike, and else the rows."""
+        model = self.model
+        if self.design.covariates or model.weights is not None:
+            return self.row_units()
         sum_sq = model.groups.sum_sq + model.groups.count * self._lack_of_fit**2
         return Units(model.cell_frame, None, np.sqrt(sum_sq), model.groups.count)
 
@@ -218,5 +228,5 @@ def _with_covariance(model: Model, triangle: Floats, solution: Solution) -> Line
     kind = model.options.vcov
     if kind == "classical" or not (solution.residual_sum_sq and solution.rank):
         return fit
-    units = fit.units(rows=isinstance(kind, Clustered))
+    units = fit.row_units() if isinstance(kind, Clustered) else fit.units()
     return replace(fit, covariance=robust_covariance(model, solution, units, fit.covariance, kind))

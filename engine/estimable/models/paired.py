@@ -24,7 +24,7 @@ def fit_paired(model: Model) -> LinearFit:
     occasion = model.frame.cells(factor.name for factor in within).codes
     rows = np.lexsort((occasion, subject.codes)).reshape(subject.count, -1)
     spread = triangle_of(fit.residuals[rows]) / np.sqrt(df * fit.covariance.dispersion)
-    basis = fit.units(rows=True).basis(model.design, fit.solution, slice(0, model.n)).T
+    basis = fit.row_basis().T
     meat = triangle_of((spread @ basis[rows]).reshape(model.n, -1))
     root = fit.solution.inverse @ meat.T
     return replace(fit, covariance=Covariance(root, fit.covariance.dispersion, df, robust=True))

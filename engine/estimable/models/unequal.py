@@ -35,17 +35,26 @@ def with_unequal_variances(fit: Fit, shown: Collection[Predictor], purpose: str)
         root = from_means * np.sqrt(
             np.where(single, 0, groups.variance / groups.count) / dispersion
         )
-        covariance = Covariance(
-            root,
-            dispersion,
-            fit.df_residual,
-            True,
-            from_means[:, single] / np.sqrt(groups.weight[single]),
-        )
+        blind = from_means[:, single] / np.sqrt(groups.weight[single])
+        covariance = Covariance(root, dispersion, fit.df_residual, robust=True, blind=blind)
         return _Welch(model, solution, covariance, fit.triangle)
     classical = Covariance(solution.inverse, dispersion, fit.df_residual)
     covariance = robust_covariance(model, solution, fit.units(), classical, "HC2")
     return _BellMcCaffrey(model, solution, covariance, fit.triangle)
+
+
+def robust_if_unbalanced(fit: Fit) -> Fit:
+    """Unequal cells make the F test sensitive to unequal variances; HC3 is not."""
+    if not isinstance(fit, LinearFit) or fit.covariance.robust or not fit.deviance:
+        return fit
+    groups = fit.model.groups
+    if len(fit.design.factors) < 2 or np.ptp(groups.count) == 0:
+        return fit
+    covariance = robust_covariance(fit.model, fit.solution, fit.units(), fit.covariance, "HC3")
+    if covariance.blind is not None:  # a cell of one row has no variance of its own
+        return fit
+    options = fit.model.options.model_copy(update={"vcov": "HC3"})
+    return replace(fit, model=replace(fit.model, options=options), covariance=covariance)
 
 
 @dataclass(frozen=True, eq=False)

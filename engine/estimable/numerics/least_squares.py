@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Bools, Floats, Ints
 from estimable.numerics import compensated
 from estimable.numerics.blocks import map_blocks, row_blocks
-from estimable.numerics.triangle import back_solve, invert, row_norms, triangle_of
+from estimable.numerics.triangle import back_solve, invert, log_determinant, row_norms, triangle_of
 
 # Rounding noise in a column has two sources: our arithmetic, in proportion to the column's spread,
 # and the storing of its values, in proportion to their size. Judging dependence against these, and
@@ -59,6 +59,11 @@ class Solution:
         """`ESTIMABILITY`, or more where ill-conditioning has blurred the null space."""
         amplification = float((row_norms(self.inverse) * self.scale).max(initial=0.0))
         return min(max(ESTIMABILITY, 30 * EPSILON * amplification), 1e-4)
+
+    @property
+    def log_determinant(self) -> float:
+        """Of X'X, without the aliased columns."""
+        return log_determinant(self.upper[:, self.kept])
 
     def fits_exactly(self, spread: float) -> bool:
         """Whether the residuals are rounding noise, for a response with this centred norm."""
@@ -139,7 +144,7 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
         return solution
     coefficients, blocks = solution.coefficients, row_blocks(n_rows, 8 * width)
     for _ in range(_REFINEMENT_STEPS):
-        parts = map_blocks(lambda b, at=coefficients: _gradient(*rows(b), at), blocks)  # type: ignore[misc]
+        parts = map_blocks(partial(_gradient, rows, coefficients), blocks)
         gradient = np.add(*compensated.total(np.concatenate([part[0] for part in parts]), axis=0))
         step = gradient @ inverse
         sum_sq = max(sum(part[1] for part in parts) - float(step @ step), 0.0)
@@ -151,10 +156,9 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
     return replace(solution, coefficients=coefficients, residual_sum_sq=sum_sq)
 
 
-def _gradient(
-    columns: Floats, response: Floats, weights: Floats | None, coefficients: Floats
-) -> tuple[Floats, float]:
+def _gradient(rows: Rows, coefficients: Floats, block: slice) -> tuple[Floats, float]:
     """X'Wr as two rows that add up to it, and r'Wr."""
+    columns, response, weights = rows(block)
     fitted, fitted_low = compensated.dot(columns, coefficients[:, None], axis=0)
     residual, low = compensated.add(response, -fitted)
     residual, low = compensated.add(residual, low - fitted_low)

@@ -70,6 +70,11 @@ def row_norms(matrix: Floats) -> Floats:
     return norms
 
 
+def log_determinant(triangle: Floats) -> float:
+    """Of R'R."""
+    return float(2 * np.log(np.abs(triangle.diagonal())).sum())
+
+
 def correlation_of(root: Floats) -> Floats:
     """Of the covariance root·root'."""
     return _gram(root / row_norms(root)[:, None])

@@ -85,7 +85,7 @@ def _errors(fit: Fit, functions: LinearFunctions, clusters: list[str]) -> Floats
         return np.zeros(len(functions))
     units: Units
     if isinstance(fit, LinearFit):
-        units = fit.units(rows=True)
+        units = fit.row_units()
     elif isinstance(fit, GeneralizedFit):
         units = fit.units()
     else:

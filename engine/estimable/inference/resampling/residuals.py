@@ -59,8 +59,7 @@ class NewErrors:
 
     @cached_property
     def _basis(self) -> Floats:
-        fit = self.fit
-        return fit.units(rows=True).basis(fit.design, fit.solution, slice(0, fit.model.n))
+        return self.fit.row_basis()
 
     @cached_property
     def _inflation(self) -> Floats:
@@ -70,7 +69,7 @@ class NewErrors:
 
     @cached_property
     def _inflated(self) -> Floats:
-        return self.fit.units(rows=True).residuals * np.sqrt(self._inflation)
+        return self.fit.scaled_residuals * np.sqrt(self._inflation)
 
     @cached_property
     def _pulls(self) -> Floats:
@@ -78,7 +77,7 @@ class NewErrors:
 
     @cached_property
     def _pool(self) -> Floats:
-        residuals = self.fit.units(rows=True).residuals
+        residuals = self.fit.scaled_residuals
         pool: Floats = (residuals - residuals.mean()) * sqrt(len(residuals) / self.fit.df_residual)
         return pool
 

@@ -15,14 +15,14 @@ from estimable.models.components.rows import split
 from estimable.models.components.sequential import Columns, mean_squares, plan_steps
 from estimable.models.fitting import fit_model, note_aliased, remarked
 from estimable.models.linear import LinearFit
-from estimable.models.mixed.fit import MixedFit
+from estimable.models.mixed.fit import fit_mixed
 from estimable.models.mixed.small_sample import parameter_root
 from estimable.models.model import Model
 
 
 def by_likelihood(model: Model, context: Context) -> Decomposition:
-    fit = remarked(fit_model(model), context)
-    assert isinstance(fit, MixedFit)
+    fit = fit_mixed(model)
+    remarked(fit, context)
     error = fit.covariance.dispersion
     variances = np.array([*(fit.covariances[term][0, 0] for term in model.random), error])
     # From the errors in (γ, log σ²) to those in the variances.

@@ -39,12 +39,12 @@ class Columns:
 
     @classmethod
     def of(cls, model: Model, ordinary: LinearFit) -> "Columns":
-        units, n = ordinary.units(rows=True), model.n
+        n = model.n
         roots = np.ones(n) if model.weights is None else np.sqrt(model.weights)
         return cls(
-            units.basis(model.design, ordinary.solution, slice(0, n)).T,
+            ordinary.row_basis().T,
             [sparse.csr_array((roots, t.cells.codes, np.arange(n + 1))) for t in model.random],
-            units.residuals,
+            ordinary.scaled_residuals,
         )
 
 

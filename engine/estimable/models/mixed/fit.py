@@ -50,7 +50,7 @@ class MixedFit(Fit):
         solution, problem = self.ordinary.solution, self.point.problem
         deviance = self.point.deviance + problem.df * log(solution.residual_sum_sq)
         if problem.restricted:
-            deviance += 2 * float(np.log(np.abs(solution.upper[:, solution.kept].diagonal())).sum())
+            deviance += solution.log_determinant
         return deviance - self.model.log_weights
 
     @property
@@ -235,10 +235,9 @@ def fit_mixed(model: Model) -> MixedFit:
     if not (ordinary.deviance and ordinary.rank):
         detail = "The fixed terms leave no variation for the random ones. Remove the random terms."
         raise Refusal("invalid_design", detail)
-    units = ordinary.units(rows=True)
     dense = np.empty((model.n, ordinary.rank + 1))
-    dense[:, :-1] = units.basis(model.design, ordinary.solution, slice(0, model.n)).T
-    dense[:, -1] = units.residuals / sqrt(ordinary.deviance)
+    dense[:, :-1] = ordinary.row_basis().T
+    dense[:, -1] = ordinary.scaled_residuals / sqrt(ordinary.deviance)
     products = CrossProducts.of(nested, crossed, nested.matrix(model), crossed.matrix(model), dense)
     point = minimize(Problem(products, model.options.estimation == "reml"))
     solution, df = generalized_solution(ordinary.solution, point), point.problem.df
