@@ -1,13 +1,12 @@
 """A route for each analysis in the catalog, and the choice of where a request is computed."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
-from anyio import CapacityLimiter, to_thread
+from anyio import to_thread
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -24,12 +23,12 @@ from estimable_app.responses import Asked, is_large, respond_apart
 from estimable_app.settings import Settings
 from estimable_app.sources import sources_of
 from estimable_app.submissions import Answer, Submission, Work, submit
+from estimable_app.turns import Kind, in_turn, reading
 
 # Below this, handing work to a thread costs more than it could hold up the event loop.
 _SHORT_SECONDS = 0.005
-# Longer requests take turns, or their threads would crowd the event loop out of the interpreter.
+# Longer requests have few threads, and briefer ones do not wait for those.
 _BRISK_SECONDS = 0.1
-_TURNS = CapacityLimiter(min(os.cpu_count() or 1, 4))
 # Estimates are upper bounds, and those of large fits are far above the truth.
 _ESTIMATE_MARGIN = 5
 _CHECKED_AT_ONCE_BYTES = 2**20
@@ -70,7 +69,10 @@ class _Call:
     async def directly(self) -> Response | None:
         """On the event loop or in a thread. None if it is too long for either."""
         is_light = self.body.is_light
-        submission, cost = self._prepare() if is_light else await to_thread.run_sync(self._prepare)
+        if is_light:
+            submission, cost = self._prepare()
+        else:
+            submission, cost = await in_turn(self.request, reading(self.body.size), self._prepare)
         if cost > _ESTIMATE_MARGIN * self.settings.direct_seconds:
             return None
         is_drawn = submission.request.plots or self.rendering.format.is_slow
@@ -82,9 +84,9 @@ class _Call:
             answer = submission.answer(self._map_briefly)
             return answer if is_large(answer, self.rendering) else self.rendering.respond(answer)
 
-        turns = _TURNS if cost > _BRISK_SECONDS or is_lengthy else None
+        kind: Kind = "long" if cost > _BRISK_SECONDS or is_lengthy else "brief"
         with suppress(_TooLong):
-            found = await to_thread.run_sync(respond, limiter=turns)
+            found = await in_turn(self.request, kind, respond)
             if isinstance(found, Response):
                 return found
             return await respond_apart(found, self._asked(), submission.sources.store)
@@ -92,7 +94,7 @@ class _Call:
 
     async def as_job(self) -> Response:
         jobs, wishes = await routes.jobs_of(self.request), self.wishes
-        record = await to_thread.run_sync(self._submit, jobs)
+        record = await in_turn(self.request, reading(self.body.size), lambda: self._submit(jobs))
         if wishes.is_async and wishes.wait is None:
             return routes.accepted(record, "respond-async")
         deadline = time.monotonic() + (inf if wishes.wait is None else wishes.wait)

@@ -3,30 +3,26 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Literal
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
-from estimable_app import VERSION, datasets, problems, workbench
-from estimable_app.access import RequireKey
+from estimable_app import VERSION, datasets, operations, problems, workbench
 from estimable_app.analyses import route_for
 from estimable_app.background import working
+from estimable_app.gate import Gate
 from estimable_app.jobs import routes as job_routes
 from estimable_app.jobs.service import Jobs
+from estimable_app.metrics import Metrics
 from estimable_app.schema import add_analyses
 from estimable_app.settings import Settings
 from estimable_app.storage.store import Store
-
-
-class Health(BaseModel):
-    status: Literal["ok"] = "ok"
+from estimable_app.turns import Turns
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -41,6 +37,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             HTTPException: problems.on_http_error,
             RequestValidationError: problems.on_invalid_query,
             ClientDisconnect: problems.on_disconnect,
+            MemoryError: problems.on_memory_error,
         },
         lifespan=_lifespan,
         redoc_url=None,
@@ -48,17 +45,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.store = Store(settings)
     app.state.jobs = Jobs(settings)
+    app.state.turns = Turns()
+    app.state.metrics = Metrics()
+    app.include_router(operations.router)
     app.include_router(datasets.router)
     app.include_router(job_routes.router)
     workbench.mount(app)
-    if settings.api_keys:
-        app.add_middleware(RequireKey, owners=settings.owners)
-
-    @app.get("/healthz", tags=["operations"], operation_id="healthz")
-    async def healthz() -> Health:
-        """Whether the process is alive."""
-        return Health()
-
+    app.add_middleware(Gate, settings, app.state.metrics)
     own_routes = app.openapi
     app.openapi = cache(lambda: add_analyses(own_routes()))  # type: ignore[method-assign]
     return app

@@ -15,6 +15,7 @@ from estimable.core.errors import Refusal
 from estimable_app.settings import Settings
 
 ONE_FILE = "The part `data` must be one file. With curl, write -F data=@file.csv."
+_TOO_DEEP = "The request is nested too deeply. A cell is a number, text, a boolean or null."
 
 # Below this, handing work to a thread costs more than it could hold up the event loop.
 _SMALL_BODY_BYTES = 32_768
@@ -50,6 +51,8 @@ class Body:
         try:
             fields = orjson.loads(self.json)
         except orjson.JSONDecodeError as error:
+            if "depth limit" in error.msg:
+                raise Refusal("invalid_request", _TOO_DEEP) from None
             raise Refusal(
                 "invalid_request",
                 f"The request is not valid JSON: {error}. Write null for NaN, and send a file as "
@@ -68,8 +71,7 @@ def compact_json(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:  # it reads deeper than it writes
-        detail = "The request is nested too deeply. A cell is a number, text, a boolean or null."
-        raise Refusal("invalid_request", detail) from None
+        raise Refusal("invalid_request", _TOO_DEEP) from None
 
 
 async def receive_body(request: Request, settings: Settings) -> Body:

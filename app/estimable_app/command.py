@@ -2,17 +2,22 @@
 
 import gc
 import json
+import logging
+import os
 import signal
 import socket
 import sys
 from contextlib import suppress
 from ipaddress import ip_address
+from tempfile import TemporaryFile
 from threading import Event
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 from pydantic import ValidationError
 
+from estimable.core.errors import suggestion
+from estimable_app.logs import start_logging
 from estimable_app.settings import Settings
 
 _GRACE_SECONDS = 20
@@ -27,7 +32,9 @@ command = typer.Typer(
 
 
 @command.command()
-def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
+def serve(
+    host: str = "127.0.0.1", port: Annotated[int, typer.Option(min=0, max=65535)] = 8000
+) -> None:
     """Serve the API, and work on its jobs."""
     settings = _settings()
     if not settings.api_keys and not _is_loopback(host):
@@ -35,6 +42,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
             f"Anyone who can reach {host!r} could read and delete the stored data. Set "
             "ESTIMABLE_API_KEYS to name:key, or listen on 127.0.0.1."
         )
+    _prepare(settings)
     gc.disable()  # what is imported lives for ever, so the collector need never look at it
     import uvicorn
 
@@ -47,7 +55,13 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     gc.enable()
     sys.setswitchinterval(_SWITCH_SECONDS)  # how long a computing thread keeps the loop waiting
     config = uvicorn.Config(
-        app, host, port, access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
+        app,
+        host,
+        port,
+        log_config=None,
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = uvicorn.Server(config)
     app.state.jobs.is_closing = lambda: server.should_exit
@@ -66,6 +80,7 @@ def worker() -> None:
     settings = _settings()
     if not settings.workers:
         _refuse("ESTIMABLE_WORKERS is 0, which leaves a worker nothing to do.")
+    _prepare(settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with working(Store(settings), Jobs(settings)), suppress(KeyboardInterrupt):
@@ -80,12 +95,38 @@ def openapi() -> None:
     typer.echo(json.dumps(create_app().openapi(), indent=1))
 
 
+@command.command()
+def validate() -> None:
+    """Run the reference cases on this installation, and print a dated record."""
+    from estimable.numerics.blocks import use_one_blas_thread
+    from estimable_app.evidence import validate_installation
+
+    use_one_blas_thread()
+    raise typer.Exit(0 if validate_installation(typer.echo) else 1)
+
+
+def _prepare(settings: Settings) -> None:
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        TemporaryFile(dir=settings.data_dir).close()
+    except OSError as error:
+        _refuse(f"ESTIMABLE_DATA_DIR: cannot write to {settings.data_dir}: {error.strerror}")
+    start_logging(settings.log_level)
+    known = [f"ESTIMABLE_{name.upper()}" for name in Settings.model_fields]
+    for name in os.environ:
+        # No refusal: Kubernetes sets such names for a service called estimable.
+        if name.startswith("ESTIMABLE_") and name.upper() not in known:
+            logging.getLogger(__name__).warning(
+                "%s is no setting. %s", name, suggestion(name, known)
+            )
+
+
 def _settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:  # without the values, some of which are secret
         faults = (f"ESTIMABLE_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())
-        _refuse("\n".join(faults))
+        _refuse("\n".join(faults).replace("Value error, ", ""))
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,5 +1,6 @@
 """The routes of stored data sets."""
 
+from functools import partial
 from itertools import islice
 from math import isinf
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ from estimable_app.jobs.records import Key
 from estimable_app.jobs.service import Jobs
 from estimable_app.sources import Sources, sources_of
 from estimable_app.storage.layout import FILE, ColumnType, Entry, Manifest, StoredTable
+from estimable_app.turns import in_turn, reading
 from estimable_app.uploads import Upload, receive_upload, store_upload
 
 PATH = "/v1/datasets"
@@ -63,13 +65,18 @@ router = APIRouter(prefix=PATH, tags=["data sets"], responses={"4XX": problems.R
 async def create_dataset(request: Request, sources: Caller) -> Response:
     """Store a file or inline data, to analyse it by its id."""
     wishes, jobs = Wishes.of(request.headers), request.app.state.jobs
+    if wishes.key is None:  # a repetition needs no room
+        announced = int(request.headers.get("content-length", 0))
+        sources.store.settings.check("max_upload_bytes", announced, "The body")
+        await to_thread.run_sync(sources.store.quota.check, sources.owner, announced)
     async with sources.store.drafting() as draft:
         upload = await receive_upload(request, draft, sources)
         sent = compact_json([upload.sha256, upload.fields])
         if key := wishes.key_for(sources.owner, "dataset", sent):
-            manifest = await to_thread.run_sync(_store_once, upload, sources, key, jobs)
+            store = partial(_store_once, upload, sources, key, jobs)
         else:
-            manifest = await to_thread.run_sync(store_upload, upload, sources)
+            store = partial(store_upload, upload, sources)
+        manifest = await in_turn(request, reading((draft / FILE).stat().st_size), store)
     content = await to_thread.run_sync(_describe, manifest, sources)
     return Response(content, 201, {"Location": f"{PATH}/{manifest.id}"}, "application/json")
 

@@ -5,13 +5,14 @@ from http import HTTPStatus
 from typing import Any, Literal
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from estimable.core.errors import Code, Refusal, quote
 from estimable.core.request import field_errors
+from estimable_app.logs import REQUEST_ID
 
 MEDIA_TYPE = "application/problem+json"
 REFUSED: dict[str, Any] = {
@@ -24,11 +25,13 @@ _RETRY_SECONDS = "5"
 
 _STATUS: dict[str, int] = {
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "conflict": 409,
     "too_large": 413,
     "overloaded": 429,
     "job_failed": 500,
+    "internal_error": 500,
 }
 
 
@@ -42,9 +45,14 @@ class Problem(BaseModel):
 
     title: str
     status: int
-    code: Code | Literal["job_failed"]
+    code: Code | Literal["forbidden", "job_failed", "internal_error"]
     detail: str
     errors: list[FieldError]
+    request_id: str | None = Field(
+        default=None,
+        exclude_if=lambda id: id is None,
+        description="As in the log and in `X-Request-Id`. Absent within a job or a section.",
+    )
 
 
 class InvalidFields(Refusal):
@@ -88,13 +96,30 @@ def stored_problem(fields: Mapping[str, Any]) -> Problem:
 
 
 def problem_response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+    named = problem.model_copy(update={"request_id": REQUEST_ID.get()})
+    return Response(named.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def refusal_response(refusal: Refusal, status: int | None = None) -> Response:
+    headers = {"Retry-After": _RETRY_SECONDS} if refusal.code == "overloaded" else None
+    return problem_response(problem_of(refusal, status), headers)
+
+
+def fault_response() -> Response:
+    """The server hangs up after an exception, so the client is told not to reuse the connection."""
+    detail = "The request met a fault in the service. Its log has the cause, under `request_id`."
+    problem = stored_problem({"code": "internal_error", "detail": detail})
+    return problem_response(problem, {"Connection": "close"})
 
 
 async def on_refusal(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
-    headers = {"Retry-After": _RETRY_SECONDS} if refusal.code == "overloaded" else None
-    return problem_response(problem_of(refusal), headers)
+    return refusal_response(refusal)
+
+
+async def on_memory_error(request: Request, error: Exception) -> Response:
+    detail = "The request needs more memory than the service has free. Ask for less."
+    return refusal_response(Refusal("too_large", detail))
 
 
 async def on_invalid_query(request: Request, error: Exception) -> Response:

@@ -15,6 +15,7 @@ from estimable.core.glossary import GLOSSARY
 from estimable.core.result import Note
 from estimable.core.table import Table
 from estimable_app import datasets, problems
+from estimable_app.access import GUARDED
 from estimable_app.analyses import path_of
 from estimable_app.headers import LONGEST_KEY
 from estimable_app.jobs import routes
@@ -127,7 +128,7 @@ def add_analyses(document: Json) -> Json:
     document["components"]["schemas"].update(found["$defs"])
     document["components"] |= _SHARED
     for path, operations in document["paths"].items():
-        for operation in operations.values() if path.startswith("/v1") else ():
+        for operation in operations.values() if path.startswith(GUARDED) else ():
             operation["security"] = [{"ApiKey": []}, {}]  # none, where the service has no keys
     return document
 

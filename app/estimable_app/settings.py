@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 from pydantic import (
     Field,
@@ -10,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -18,10 +20,12 @@ from estimable.core.errors import Refusal
 
 # A name becomes a folder, and a key travels in a header.
 _NAMED_KEY = re.compile(r"([A-Za-z0-9][A-Za-z0-9_.@-]{0,63}):([!-~]+)")
+_ORIGIN = re.compile(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
 
 _COUNTED = {
     "max_body_bytes": ("bytes", "Store it with POST /v1/datasets, as CSV, JSON Lines or Parquet"),
     "max_upload_bytes": ("bytes", "Send it as Parquet"),
+    "max_stored_bytes": ("bytes", "Delete some data sets"),
     "max_rows": ("rows", "Split it"),
     "max_columns": ("columns", "Leave out those that you do not need"),
     "max_levels": ("distinct texts", "Code it as numbers"),
@@ -46,6 +50,9 @@ class Settings(BaseSettings):
     cache_bytes: PositiveInt = 16 * 2**30
     api_keys: str = Field("", repr=False)
     """name:key, separated by commas. A name may have several keys."""
+    cors_origins: str = ""
+    """The sites whose pages may call the API, separated by commas."""
+    log_level: Literal["info", "warning"] = "info"
 
     database_url: str | None = Field(None, pattern=r"^postgres(ql)?://", repr=False)
     """Of the queue. Default: SQLite in `data_dir`."""
@@ -58,11 +65,14 @@ class Settings(BaseSettings):
     lease_seconds: PositiveFloat = 15
     """A worker that is silent for longer loses its tasks."""
     max_jobs: PositiveInt = 1_000
+    max_jobs_per_key: PositiveInt = 250
     job_seconds: PositiveFloat = 6 * 3600
     job_memory_bytes: PositiveInt | None = None
     """For each task. Default: half of the machine's."""
     job_retention_seconds: PositiveFloat = 7 * 24 * 3600
 
+    max_open_requests: PositiveInt = 1_000
+    max_stored_bytes: PositiveInt = 2**40
     max_body_bytes: PositiveInt = 256 * 2**20
     max_upload_bytes: PositiveInt = 16 * 2**30
     max_rows: PositiveInt = 1_000_000_000
@@ -78,6 +88,21 @@ class Settings(BaseSettings):
         """The name of each key."""
         return _owners(self.api_keys)
 
+    @property
+    def origins(self) -> list[str]:
+        return _entries(self.cors_origins)
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _origins_are_exact(cls, origins: str, info: ValidationInfo) -> str:
+        for number, origin in enumerate(_entries(origins), 1):
+            if not (_ORIGIN.fullmatch(origin) or (origin == "*" and info.data.get("api_keys"))):
+                raise ValueError(
+                    f"entry {number} must be an origin such as https://lims.example:8443, in lower "
+                    "case and with no path; * needs ESTIMABLE_API_KEYS"
+                )
+        return origins
+
     @field_validator("api_keys")
     @classmethod
     def _keys_are_named(cls, api_keys: str) -> str:
@@ -91,10 +116,14 @@ class Settings(BaseSettings):
             raise Refusal("too_large", f"{detail} ESTIMABLE_{limit.upper()}.")
 
 
+def _entries(listed: str) -> list[str]:
+    return [entry.strip() for entry in listed.split(",")] if listed else []
+
+
 def _owners(api_keys: str) -> dict[str, str]:
     owners: dict[str, str] = {}
-    for number, entry in enumerate(api_keys.split(",") if api_keys else [], 1):
-        if not (found := _NAMED_KEY.fullmatch(entry.strip())):
+    for number, entry in enumerate(_entries(api_keys), 1):
+        if not (found := _NAMED_KEY.fullmatch(entry)):
             raise ValueError(
                 f"entry {number} must be name:key, with a name of letters, digits and _.@- and a "
                 "key of ASCII without spaces"

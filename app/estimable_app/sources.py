@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from starlette.requests import Request
 
@@ -11,10 +12,17 @@ from estimable.core.errors import Refusal
 from estimable.core.source import Source
 from estimable_app.access import OWNER
 from estimable_app.reading.options import ReadOptions
-from estimable_app.storage.layout import FILE, StoredTable
+from estimable_app.storage.layout import FILE, Manifest, StoredTable
 from estimable_app.storage.store import DEFAULT_OWNER, Store, room_on_disk
 
 NO_OPTIONS = ReadOptions()
+
+
+class Stored(NamedTuple):
+    data: Dataset
+    sha256: str
+    read: ReadOptions
+    """The upload's options, under those of the request."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +36,31 @@ class Sources:
 
     def load(self, source: Source, options: ReadOptions) -> Dataset:
         if source.dataset is not None:
-            return self.stored(source.dataset)[0]
+            return self.stored(source.dataset).data
         if source.csv is not None:
             return self.file(source.csv.encode(), options.but(encoding="utf-8"))
         return source.inline()
 
-    def stored(self, id: str, options: ReadOptions = NO_OPTIONS) -> tuple[Dataset, str]:
-        """A data set and its digest. Other options than it was stored with mean reading it anew."""
+    def find(self, id: str) -> tuple["Sources", Manifest]:
+        """A data set's manifest, and which of the two holds it."""
         try:
-            manifest = self.store.manifest(self.owner, id)
+            return self, self.store.manifest(self.owner, id)
         except Refusal as refusal:
             if self.fallback is None or refusal.code != "not_found":
                 raise
-            return self.fallback.stored(id, options)
+            return self.fallback.find(id)
+
+    def stored(self, id: str, options: ReadOptions = NO_OPTIONS) -> Stored:
+        """Other options than it was stored with mean reading it anew."""
+        owner, manifest = self.find(id)
+        if owner is not self:
+            return owner.stored(id, options)
         options = manifest.read_requested.but(**options.model_dump(exclude_none=True))
         if options == manifest.read_requested or not manifest.is_file:
-            return self.store.open(self.owner, manifest).data, manifest.sha256
+            return Stored(self.store.open(self.owner, manifest).data, manifest.sha256, options)
         self.store.settings.check("max_body_bytes", manifest.bytes, "A file that `read` applies to")
-        return self.file(self.store.locate(self.owner, manifest, FILE), options), manifest.sha256
+        data = self.file(self.store.locate(self.owner, manifest, FILE), options)
+        return Stored(data, manifest.sha256, options)
 
     def file(self, content: bytes | Path, options: ReadOptions) -> Dataset:
         """By way of the stored form, so that a file means the same however it is sent."""

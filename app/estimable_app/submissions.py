@@ -1,6 +1,6 @@
 """A body, checked and joined with its data; and the run that answers it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -61,6 +61,8 @@ class Submission:
     data: Dataset
     data_sha256: str
     sources: Sources
+    remembered: Mapping[str, Any] | None = None
+    """Fields for the provenance that tell how a stored data set was read."""
 
     @property
     def is_split(self) -> bool:
@@ -75,6 +77,7 @@ class Submission:
         host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS), mapper)
         result = self.analysis.run(self.request, self.data, host)
         fields = self.request.model_dump(mode="json")
+        fields.update(self.remembered or {})
         return Answer(
             result, Provenance(version=VERSION, data_sha256=self.data_sha256, request=fields)
         )
@@ -104,7 +107,14 @@ def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
         held = {
             n: fields.get(n) for n, field in type(request).model_fields.items() if field.exclude
         }
-        return Submission(analysis, request, NO_DATA, _digest(compact_json(held)), sources)
+        remembered = {}
+        for name in held:
+            if id := getattr(stored := getattr(request, name), "dataset", None):
+                manifest = sources.find(id)[1]
+                held[name] = manifest.sha256
+                remembered[name] = stored.model_dump(mode="json", exclude={"dataset"})
+        digest = _digest(compact_json(held))
+        return Submission(analysis, request, NO_DATA, digest, sources, remembered)
     if body.file is not None:
         request = validated(fields_type(analysis), fields)
         data = sources.file(body.file, request.read)
@@ -112,7 +122,8 @@ def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
     request = validated(body_type(analysis), fields)
     source = request.data
     if source.dataset is not None:
-        return Submission(analysis, request, *sources.stored(source.dataset, request.read), sources)
+        data, digest, read = sources.stored(source.dataset, request.read)
+        return Submission(analysis, request, data, digest, sources, {"read": read.model_dump()})
     content = compact_json(fields["data"]) if source.csv is None else source.csv.encode()
     data = sources.load(source, request.read)
     return Submission(analysis, request, data, _digest(content), sources)

@@ -20,6 +20,7 @@ from estimable_app.jobs.children import from_parent
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.packing import pack_answer
 from estimable_app.jobs.records import FIRST, LAST, Failure, Outcome, Task
+from estimable_app.logs import start_logging
 from estimable_app.problems import problem_of
 from estimable_app.renderings import Rendering
 from estimable_app.settings import Settings
@@ -111,6 +112,7 @@ def main() -> None:
     Thread(target=listen, daemon=True).start()
     use_one_blas_thread()
     settings = Settings(**inbox.get())
+    start_logging(settings.log_level)
     while True:
         task, teller = Task(**inbox.get()), _Teller(tell)
         teller.advance(0)

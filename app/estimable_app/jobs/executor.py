@@ -19,6 +19,7 @@ from estimable_app.jobs.ledger import Ledger
 from estimable_app.jobs.records import FIRST, LAST, Failure, Outcome, Progress, Task
 from estimable_app.jobs.shift import Shift
 from estimable_app.jobs.watched import ComputerDied, WatchedComputer
+from estimable_app.logs import start_logging
 from estimable_app.settings import Settings
 
 _P = ParamSpec("_P")
@@ -156,6 +157,7 @@ def main() -> None:
     settings, names = from_parent(), from_parent()
     if names is None:
         return
+    start_logging(settings["log_level"])
     stopping, has_started = Event(), Event()
 
     def stop(*_: object) -> None:

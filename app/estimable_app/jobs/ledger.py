@@ -29,22 +29,24 @@ class Ledger:
         self._oldest_kept = self.database.now - settings.job_retention_seconds
         self._is_kept = sa.or_(jobs.c.finished_at.is_(None), jobs.c.finished_at > self._oldest_kept)
 
-    def check_room(self) -> None:
+    def check_room(self, owner: str) -> None:
         with self.database.reading() as connection:
-            self._check_room(connection)
+            self._check_room(connection, owner)
 
     def add(self, id: str, owner: str, analysis: str, key: Key | None) -> Record:
         """The job and its first task exist together or not at all. A used key gives its job."""
         with self.database.writing(alone=True) as connection:
             first = id if key is None else self._claim(connection, key, id)
             if first == id:
-                self._check_room(connection)
+                unfinished = self._check_room(connection, owner)
                 row = {"id": id, "owner": owner, "analysis": analysis, "status": "queued"}
                 connection.execute(jobs.insert().values(**row, created_at=self.database.now))
-                self.enqueue(connection, id, FIRST)
+                self.enqueue(connection, id, FIRST, is_only=not unfinished)
             return Record(*connection.execute(jobs.select().where(jobs.c.id == first)).one())
 
-    def enqueue(self, connection: sa.Connection, job: str, name: str) -> None:
+    def enqueue(
+        self, connection: sa.Connection, job: str, name: str, is_only: bool = False
+    ) -> None:
         connection.execute(tasks.insert().values(job=job, name=name))
         options: EnqueueOptions = {
             "workflow_name": WORKFLOW,
@@ -52,8 +54,9 @@ class Ledger:
             "queue_name": QUEUE,
             "app_version": JOB_FORMAT,
             "serialization_type": WorkflowSerializationFormat.PORTABLE,
-            # A new job waits for one range of a long job, not for all of them.
-            "priority": 1 if name in (FIRST, LAST) else 2,
+            # A new job waits for one range of a long job, not for all of them; and an owner's
+            # only job does not wait for the backlog of another.
+            "priority": 1 if is_only or name == LAST else 2 if name == FIRST else 3,
         }
         self.database.queue.enqueue_in_transaction(connection, options, job, name)
 
@@ -78,6 +81,11 @@ class Ledger:
         with self.database.reading() as connection:
             found = connection.execute(query if ids is None else query.where(jobs.c.id.in_(ids)))
             return {row.id: row.status for row in found}
+
+    def counts(self) -> dict[Status, int]:
+        query = sa.select(jobs.c.status, sa.func.count()).group_by(jobs.c.status)
+        with self.database.reading() as connection:
+            return {row[0]: row[1] for row in connection.execute(query)}
 
     def end(self, id: str, status: Status, error: Failure | None = None) -> None:
         """The first ending counts. Running tasks notice it, and stop."""
@@ -135,7 +143,8 @@ class Ledger:
         with self.database.reading() as connection:
             return [Record(*row) for row in connection.execute(query.limit(limit))]
 
-    def _check_room(self, connection: sa.Connection) -> None:
+    def _check_room(self, connection: sa.Connection, owner: str) -> int:
+        """Answers the number of the owner's unfinished jobs."""
         active = sa.select(sa.func.count()).where(jobs.c.status.in_(ACTIVE))
         if connection.execute(active).scalar_one() >= self.settings.max_jobs:
             raise Refusal(
@@ -143,6 +152,14 @@ class Ledger:
                 f"The queue is full, with {self.settings.max_jobs:,} unfinished jobs. Try again "
                 "later, cancel some, or raise ESTIMABLE_MAX_JOBS.",
             )
+        own: int = connection.execute(active.where(jobs.c.owner == owner)).scalar_one()
+        if self.settings.api_keys and own >= self.settings.max_jobs_per_key:
+            raise Refusal(
+                "overloaded",
+                f"You have {own:,} unfinished jobs. Try again later, cancel some, or raise "
+                "ESTIMABLE_MAX_JOBS_PER_KEY.",
+            )
+        return own
 
     def _key_is_kept(self) -> sa.ColumnElement[bool]:
         has_job = sa.exists().where(jobs.c.id == keys.c.resource, self._is_kept)

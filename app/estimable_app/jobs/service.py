@@ -53,7 +53,7 @@ class Jobs:
         sources: "Sources",
         key: Key | None,
     ) -> Record:
-        self.ledger.check_room()
+        self.ledger.check_room(sources.owner)
         id = new_id()
         try:
             self.files.write_input(id, body, query, sources)

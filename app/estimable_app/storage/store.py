@@ -28,6 +28,7 @@ from estimable_app.storage.layout import (
     Manifest,
     StoredTable,
 )
+from estimable_app.storage.quota import Quota
 
 DEFAULT_OWNER = "default"
 ABANDONED_SECONDS = 24 * 3600
@@ -53,6 +54,7 @@ class Store:
         self._scratch = settings.data_dir / "incoming"
         self._open: dict[str, StoredTable] = {}
         self._lock = Lock()
+        self.quota = Quota(settings, lambda owner: self.backend.children(owner), self.manifest)
 
     @cached_property
     def backend(self) -> Backend:
@@ -95,7 +97,8 @@ class Store:
             format_version=FORMAT_VERSION,
         )
         (draft / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
-        self.backend.publish(f"{owner}/{manifest.id}", draft)
+        with self.quota.adding(owner, manifest.stored_bytes):
+            self.backend.publish(f"{owner}/{manifest.id}", draft)
         return manifest
 
     def adopt(self, owner: str, source: "Store", source_owner: str, id: str) -> None:

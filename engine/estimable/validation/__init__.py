@@ -1,7 +1,8 @@
 """Requests with answers from R and mpmath, to check the engine wherever it is installed.
 
 Each file in `cases/` holds named `data` sources and the `cases` that use them. An expected table is
-an object of columns: its key columns name every row in order, and the others are compared.
+an object of columns: its key columns name every row in order, and the others are compared. A table of
+a report's section is named by the section's number: `2.means`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -76,14 +77,18 @@ def faults(topic: Topic, case: Case) -> list[Comparison]:
 def compare(topic: Topic, case: Case) -> Iterator[Comparison]:
     """Run a case, and set each expected value beside the engine's."""
     analysis = CATALOG[case.analysis]
-    request = analysis.request_type.model_validate(case.request | {"tables": list(case.tables)})
+    own = [name for name in case.tables if "." not in name]
+    request = analysis.request_type.model_validate(case.request | {"tables": own})
     try:
         result = analysis.run(request, topic.data[case.data].inline() if case.data else NO_DATA)
     except Refusal as refusal:
         yield Comparison("request", "an answer", str(refusal))
         return
     for name, expected in case.tables.items():
-        table = result.tables[name] or analysis.table_types[name].concatenate([])
+        section, _, table_name = name.rpartition(".")
+        holder = result.sections[int(section) - 1].result if section else result
+        empty = CATALOG[holder.analysis].table_types[table_name].concatenate([])
+        table = holder.tables[table_name] or empty
         yield from _compare_table(name, expected, table)
 
 
