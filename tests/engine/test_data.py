@@ -3,7 +3,9 @@
 import pytest
 
 from estimable import Refusal, analyse
+from estimable.core.request import Stack
 from estimable.core.source import Source, from_columns
+from estimable.core.stack import stacked as make_long
 
 GROUPS = ["a", "a", "a", "b", "b", "b"]
 
@@ -208,3 +210,17 @@ def test_levels_that_differ_only_in_case_stay_apart_with_a_note():
     answer = one_way({"g": ["spring", "Spring", "fall"] * 2, "y": [1, 2, 3, 5, 4, 7]})
     assert len(answer["cells"]) == 3
     assert [note.code for note in answer.notes] == ["similar_levels"]
+
+
+def test_stacking_looks_at_each_name_a_few_times():
+    hashed = []
+
+    class Name(str):
+        def __hash__(self):
+            hashed.append(self)
+            return super().__hash__()
+
+    names = [Name(f"c{i}") for i in range(200)]
+    stack = Stack.model_construct(columns=names, names_to="name", values_to="y")
+    assert make_long(from_columns({name: [1.0] for name in names}), stack).n_rows == len(names)
+    assert len(hashed) < 30 * len(names)

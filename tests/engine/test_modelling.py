@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from estimable import Refusal, analyse
+from estimable.analyses.select import SelectRequest
 from estimable.core.source import Source
+from estimable.frames import dataset_of
 
 every_vcov = pytest.mark.parametrize("vcov", ["classical", "HC3", {"cluster": "g"}], ids=str)
 
@@ -149,3 +151,9 @@ def test_refusals(name, fields, code):
     with pytest.raises(Refusal) as refusal:
         analyse(name, sample(), **fields)
     assert refusal.value.code == code
+
+
+def test_selection_under_any_link_is_costed_as_refits():
+    data, formula = dataset_of(sample()), "y ~ a + b + x + z"
+    gaussian = SelectRequest(formula=formula, link="log").cost(data)
+    assert gaussian == SelectRequest(formula=formula, link="log", family="gamma").cost(data)

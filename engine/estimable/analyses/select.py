@@ -32,7 +32,7 @@ class SelectRequest(ModelRequest):
 
     def cost(self, data: Dataset) -> float:
         moves, fit = len(self.formulas_to_fit()[0].terms) ** 2, super().cost(data)
-        refits = self.vcov != "classical" or self.family != "gaussian"
+        refits = self.vcov != "classical" or self.is_generalized
         return fit + moves * (1e-4 + refits * fit)
 
     @model_validator(mode="after")

@@ -15,7 +15,8 @@ def stacked(wide: Dataset, stack: Stack) -> Dataset:
     """Each wide row becomes consecutive long rows, one for each stacked column."""
     if wide.is_summary:
         raise Refusal("invalid_request", "`stack` needs rows, not `summary` data.", "/stack")
-    kept = [name for name in wide.columns if name not in set(stack.columns)]
+    taken = set(stack.columns)
+    kept = [name for name in wide.columns if name not in taken]
     added = [name for name in (stack.names_to, stack.values_to, stack.id_to) if name is not None]
     for name in added:
         if name in kept or added.count(name) > 1:
