@@ -12,7 +12,7 @@ from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
-from estimable.core.request import Fields, OneOrMore, ResponseRequest, distinct
+from estimable.core.request import Fields, Measurement, OneOrMore, ResponseRequest, distinct
 from estimable.core.table import CountKey, Key, Number, Table, Tables, Text
 from estimable.design.expressions import Chain
 from estimable.design.formula import Formula, Term, Variable
@@ -20,7 +20,6 @@ from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.inference.estimates import Estimates, Inference
 from estimable.inference.named_tests import AssumptionTests
-from estimable.inference.samples import Measurement
 from estimable.models.binding import bind
 from estimable.models.checks import lack_of_fit
 from estimable.models.fitting import remarked
@@ -211,10 +210,8 @@ def _limits(curve: _Curve, context: Context) -> DetectionLimits:
 def _concentrations(
     curve: _Curve, unknowns: list[Unknown], confidence: float, context: Context
 ) -> Concentrations:
-    names, counts = (
-        np.array([u.name for u in unknowns], object),
-        np.array([len(u.readings) for u in unknowns]),
-    )
+    names = np.array([unknown.name for unknown in unknowns], object)
+    counts = np.array([len(unknown.readings) for unknown in unknowns])
     x = curve.invert(np.array([sum(u.readings) for u in unknowns]) / counts)
     of_curve = curve.fit.std_errors(LinearFunctions(x[:, None] ** curve.powers)) ** 2
     of_readings = curve.fit.covariance.dispersion * np.abs(x) ** curve.weight_power / counts

@@ -12,7 +12,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Factor
 from estimable.core.frame import complete_rows, note_censored
-from estimable.core.request import Alternative, Names
+from estimable.core.request import Alternative, Names, require_apart
 from estimable.core.table import Count, Key, Number, Table, Tables
 from estimable.design.options import FactorRequest
 from estimable.inference.estimates import Estimates
@@ -36,8 +36,7 @@ class CorrelationRequest(FactorRequest):
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
         limits.CORRELATED_COLUMNS.check(len(self.columns) + len(self.given))
-        if both := sorted(set(self.columns).intersection(self.given)):
-            raise ValueError(f"{listing(both)} cannot be in both `columns` and `given`")
+        require_apart(self.columns, self.given, "`columns` and `given`")
         if named := sorted(set(self.factors).intersection([*self.columns, *self.given])):
             raise ValueError(f"{listing(named)} is a factor, and only numbers can be correlated")
         return self
@@ -78,7 +77,8 @@ def correlation(request: CorrelationRequest, data: Dataset, context: Context) ->
         [frame.numbers(name) for name in request.given],
         ranked=request.method == "spearman",
     )
-    x, y = np.nonzero(np.less.outer(places := np.arange(len(columns)), places))
+    places = np.arange(len(columns))
+    x, y = np.nonzero(places[:, None] < places)
     n, df, products = scatter.n[x, y], scatter.df[x, y] - 1, scatter.products[x, y]
     if df.max() < 1:
         detail = f"A correlation's test needs {3 + len(request.given)} complete rows. Add rows."

@@ -10,13 +10,13 @@ from estimable.core import limits
 from estimable.core.analysis import analysis
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
-from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
+from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells, Factor
-from estimable.core.frame import complete_rows, drop_unused_levels
 from estimable.core.request import Replicates, ResponseRequest, Seed
 from estimable.core.table import Count, CountKey, Key, Number, Table, Tables
 from estimable.design.options import FactorRequest
+from estimable.inference.samples import read_cells
 from estimable.models.fit import Test
 from estimable.models.model import summarize_cells
 from estimable.numerics.first_component import reaches_shares
@@ -128,17 +128,15 @@ def nonadditivity(
 
 
 def _two_way(request: NonadditivityRequest, data: Dataset, context: Context) -> _TwoWay:
-    levels = {name: request.declared_levels(name) for name in (request.rows, request.columns)}
-    numbers = SUMMARY_COLUMNS if data.is_summary else [request.measured]
-    frame = drop_unused_levels(complete_rows(data, numbers, levels, context), context)
+    frame, y = read_cells(request, [request.rows, request.columns], data, context)
     for name, factor in frame.factors.items():
         if len(factor.levels) < 2:
             detail = f"{quote(name)} has one level in the complete rows. An interaction needs two."
             raise Refusal("insufficient_data", detail)
-    cells, (rows, columns) = frame.cells(levels), (len(f.levels) for f in frame.factors.values())
+    cells = frame.cells(frame.factors)
+    rows, columns = (len(factor.levels) for factor in frame.factors.values())
     if cells.count < rows * columns:
         raise _empty_cells(cells)
-    y = frame.numbers("mean" if data.is_summary else request.measured)
     groups = summarize_cells(frame, y, cells)
     means = groups.mean_from(groups.rough_mean[0]).reshape(rows, columns)
     means -= means.mean()

@@ -9,7 +9,7 @@ from estimable.core.analysis import Levels, analysis
 from estimable.core.arrays import Floats, stretches
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, listing
+from estimable.core.errors import Refusal, listing_where
 from estimable.core.table import Count, Key, Number, Table, Tables
 from estimable.design.formula import read_formula
 from estimable.inference.power.counts import MOST_INFORMATION, Counts
@@ -110,10 +110,8 @@ def power_simulation(
         return np.array([sum(_tally(experiment, experiment.draw(generator, n)) for n in sizes)])
 
     operations = seconds * _OPERATIONS_PER_SECOND
-    counts = replicate(tally, request.replicates, request.seed, operations, context.host).sum(
-        axis=0
-    )
-    tests, whole = np.hsplit(counts, [len(terms) + len(pairs)])
+    counts = replicate(tally, request.replicates, request.seed, operations, context.host)
+    tests, whole = np.hsplit(counts.sum(axis=0), [len(terms) + len(pairs)])
     _note_untested([label for _, label in terms + pairs], tests[1], request.replicates, context)
     powers = _powers(terms + pairs, tests, request)
     if request.plots:
@@ -143,9 +141,7 @@ def experiment_of(request: SimulationRequest, context: Context) -> Experiment:
     if (stratified := Stratified(request, questions)).applies():
         return stratified
     limits.SIMULATION_SECONDS.check(request.replicates * request.seconds_each(refitted=True))
-    refitted = Refitted(request, questions)
-    refitted.first  # noqa: B018
-    return refitted
+    return Refitted(request, questions).checked()
 
 
 def _tally(experiment: Experiment, samples: Floats) -> Floats:
@@ -154,7 +150,8 @@ def _tally(experiment: Experiment, samples: Floats) -> Floats:
     outcomes = [np.where(np.isnan(p_values), np.nan, p_values < experiment.study.alpha), differing]
     start = 0
     for pairs in experiment.questions.pairs:
-        own = differing[:, start : (start := start + len(pairs.matrix))]
+        own = differing[:, start : start + len(pairs.matrix)]
+        start += len(pairs.matrix)
         found, known = own == 1, ~np.isnan(pairs.matrix[:, 0])
         both = np.column_stack([found.any(axis=1), found[:, known].all(axis=1)])
         outcomes.append(np.where(np.isnan(own).all(axis=1, keepdims=True), np.nan, both))
@@ -182,7 +179,7 @@ def _note_untested(labels: list[str], untested: Floats, replicates: int, context
         context.note(
             "untested_replicates",
             f"In up to {untested.max():,.0f} of {replicates:,} experiments there is no test of "
-            f"{listing([labels[i] for i in np.flatnonzero(untested).tolist()])}: the fit failed, "
+            f"{listing_where(labels, untested)}: the fit failed, "
             "or an estimate or its error was undefined, as in a cell of only zeros. These count "
             "as not rejecting. A test that can never be made has a null power.",
         )

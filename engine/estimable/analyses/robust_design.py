@@ -9,10 +9,10 @@ from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
+from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
 from estimable.inference.estimates import estimate
 from estimable.inference.marginal import Family, MarginalRequest, families, find_factors
-from estimable.inference.samples import Measurement
 from estimable.inference.scales import mean_columns
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit

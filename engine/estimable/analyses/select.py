@@ -97,8 +97,9 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
     for number, step in enumerate(_path(fit_model(model), request)):
         s = step.fit.summary()
         figures = (s.r_squared, s.aic, s.deviance, s.df_residual, s.statistic, s.p_value)
-        rows.append((number, *step[:3], _formula(step.fit), *figures))
-        remarked(step.fit, own := replace(context, notes=[]))
+        rows.append((number, step.action, step.term, step.p_value, _formula(step.fit), *figures))
+        own = replace(context, notes=[])
+        remarked(step.fit, own)
         if context.wants("step_coefficients"):
             table = coefficient_table(step.fit, request.confidence, own)
             coefficients.append(StepCoefficients(step=number, **vars(table)))
@@ -147,15 +148,13 @@ def _path(full: Fit, request: SelectRequest) -> Iterator[_Step]:
     yield _Step("start", None, None, fit)
     while True:
         present, needed = frozenset(kept), set().union(*(inside[term] for term in kept))
+        may_leave = set() if request.direction == "forward" else present - needed
+        may_enter = set() if request.direction == "backward" else set(terms) - present
         movable = [
             term
             for term in terms[1:]
-            if (
-                request.direction != "forward" and term not in needed
-                if term in present
-                else request.direction != "backward" and inside[term] <= present
-            )
-            and present ^ {term} not in visited
+            if term in may_leave or (term in may_enter and inside[term] <= present)
+            if present ^ {term} not in visited
         ]
         moves = _moves(full, fit, kept, movable)
         chosen = (

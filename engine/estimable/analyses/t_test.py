@@ -11,12 +11,12 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame, complete_rows, drop_unused_levels
+from estimable.core.request import Measurement
 from estimable.core.result import Plot
 from estimable.core.table import Key, Number, Table, Tables
 from estimable.inference.estimates import Estimates, Inference
 from estimable.inference.groups import GroupMeans, group_table
 from estimable.inference.samples import (
-    Measurement,
     SampleRequest,
     read_samples,
     require_spread,

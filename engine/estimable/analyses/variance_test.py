@@ -8,10 +8,11 @@ from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
+from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables
 from estimable.inference.groups import note_degenerate
 from estimable.inference.homogeneity import bartlett, homogeneity_tests
-from estimable.inference.samples import Measurement, SampleRequest, read_samples, require_spread
+from estimable.inference.samples import SampleRequest, read_samples, require_spread
 from estimable.models.fit import Test
 from estimable.numerics.distributions import f_critical, f_tail
 from estimable.numerics.groups import Groups

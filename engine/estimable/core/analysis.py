@@ -15,7 +15,7 @@ from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import rows_by_code
 from estimable.core.frame import complete_rows
 from estimable.core.request import DataRequest, Request
-from estimable.core.result import Note, Result
+from estimable.core.result import Note, Plot, Result, Section
 from estimable.core.source import Source
 from estimable.core.stack import stacked
 from estimable.core.table import Key, Table, Tables, Text
@@ -70,11 +70,13 @@ class Analysis(Generic[_Request]):
 
     @cached_property
     def request_type(self) -> type[_Request]:
-        return get_type_hints(self.function)["request"]  # type: ignore[no-any-return]
+        hint: type[_Request] = get_type_hints(self.function)["request"]
+        return hint
 
     @cached_property
     def tables_type(self) -> type[Tables]:
-        return get_type_hints(self.function)["return"]  # type: ignore[no-any-return]
+        hint: type[Tables] = get_type_hints(self.function)["return"]
+        return hint
 
     @cached_property
     def table_types(self) -> dict[str, type[Table]]:
@@ -146,22 +148,14 @@ class Analysis(Generic[_Request]):
                     parts.append(replace(table, split=label))
             found = [part for part in parts if part is not None]
             tables[name] = table_type.concatenate(found) if found else None
-        return Result(
-            self.name,
-            tables,
-            notes,
-            {
-                f"{split}: {name}": plot
-                for split, r in results.items()
-                for name, plot in r.plots.items()
-            },
-            [
-                replace(section, split=split)
-                for split, r in results.items()
-                for section in r.sections
-            ],
-            [f"{split}: {sentence}" for split, r in results.items() for sentence in r.summary],
-        )
+        plots: dict[str, Plot] = {}
+        sections: list[Section] = []
+        summary: list[str] = []
+        for label, result in results.items():
+            plots |= {f"{label}: {name}": plot for name, plot in result.plots.items()}
+            sections += [replace(section, split=label) for section in result.sections]
+            summary += [f"{label}: {sentence}" for sentence in result.summary]
+        return Result(self.name, tables, notes, plots, sections, summary)
 
     def check_table(self, name: str) -> None:
         if name not in self.table_types:

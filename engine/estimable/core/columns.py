@@ -65,7 +65,8 @@ class Vocabulary:
         return Factor(np.array([*map(code.__getitem__, self.texts), MISSING]), tuple(levels))
 
     def among(self, texts: Collection[str]) -> Bools:
-        if not (wanted := set(texts).intersection(self.texts) if texts else None):
+        wanted = set(texts).intersection(self.texts) if texts else ()
+        if not wanted:
             return np.zeros(len(self.texts), dtype=bool)
         return np.array([text in wanted for text in self.texts], dtype=bool)
 

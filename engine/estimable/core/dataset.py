@@ -112,7 +112,9 @@ class Dataset:
     def _marked(self, column: TextColumn, as_numbers: bool) -> Bools:
         """Which texts stand for a missing value."""
         marks = [level_name(mark) for mark in self.missing]
-        marked = column.vocabulary.among([*marks, *FILE_MARKS * (as_numbers and column.from_file)])
+        if as_numbers and column.from_file:
+            marks += FILE_MARKS
+        marked = column.vocabulary.among(marks)
         if self.missing:
             values, sides = column.vocabulary.measurements
             marked |= np.isin(values, self._mark_values()) & (sides == 0)

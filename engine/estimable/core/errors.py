@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from itertools import islice
+from itertools import compress, islice
 from typing import Literal
 
 Code = Literal[
@@ -51,6 +51,11 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     """The first few names, quoted, and how many more there are."""
     shown = ", ".join(quote(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def listing_where(names: Iterable[str], chosen: Iterable[object]) -> str:
+    """Of the names whose flag is set."""
+    return listing(list(compress(names, chosen)))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

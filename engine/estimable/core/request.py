@@ -15,10 +15,12 @@ from pydantic import (
 
 from estimable.core import limits
 from estimable.core.dataset import Censored, Dataset
-from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.factor import Level
 
 Alternative = Literal["two_sided", "less", "greater"]
+Measurement = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LARGEST_MAGNITUDE)]
+"""A number on the data's scale, within the range that the data must keep to."""
 
 _SECONDS_PER_ROW = 2e-7
 _MOST_ERRORS = 20
@@ -35,6 +37,11 @@ def distinct(names: list[str]) -> list[str]:
             raise ValueError(f"{quote(name)} is listed twice")
         seen.add(name)
     return names
+
+
+def require_apart(first: list[str], second: list[str], fields: str) -> None:
+    if both := set(first).intersection(second):
+        raise ValueError(f"{listing(sorted(both))} cannot be in both {fields}")
 
 
 OneOrMore = BeforeValidator(_listed)

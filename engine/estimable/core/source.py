@@ -70,8 +70,10 @@ class Source(Fields):
         return self
 
     def inline(self) -> Dataset:
+        if self.columns == {} and self._loaded is not None:
+            return self._loaded
         if self.columns is not None:
-            return (not self.columns and self._loaded) or from_columns(self.columns)
+            return from_columns(self.columns)
         if self.records is not None:
             return from_records(self.records)
         if self.summary is not None:

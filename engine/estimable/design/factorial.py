@@ -67,7 +67,8 @@ def factorial_formula(
         crossed: dict[frozenset[str], tuple[str, ...]] = {frozenset(): ()}
         for name in factors:
             for term in list(crossed.values()):
-                crossed.setdefault(frozenset(larger := with_parents([*term, name])), larger)
+                larger = with_parents([*term, name])
+                crossed.setdefault(frozenset(larger), larger)
             limits.TERMS.check(len(crossed) + len(covariates), "The model")
         written = [(name,) for name in covariates] + list(crossed.values())
     else:

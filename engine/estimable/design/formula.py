@@ -158,7 +158,8 @@ class _Algebra:
                 variable = Variable(read_expression(syntax, node), label)
         if not columns_in(variable.expression):
             raise syntax.refuse(node, "names no column.")
-        if self.response and variable.role == "plain" and variable[0] == self.response[0]:
+        is_response = self.response and variable.expression == self.response.expression
+        if is_response and variable.role == "plain":
             raise syntax.refuse(node, "is the response, so it cannot also be a predictor.")
         # log(x+1) and log(x + 1) are one variable, under the label that came first.
         key = (variable.expression, variable.role, variable.degree)

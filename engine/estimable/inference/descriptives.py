@@ -6,7 +6,7 @@ import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
-from estimable.core.errors import listing
+from estimable.core.errors import listing_where
 from estimable.core.table import Count, Key, Number, Table
 from estimable.inference.groups import mean_estimates
 from estimable.numerics.groups import quantiles, sorted_by_group, standardized_moments, summarize
@@ -66,7 +66,7 @@ def descriptives(
         ("zero_variance", sd == 0, "Shape and intervals are null for constant values:"),
     ]:
         if lacking.any():
-            context.note(code, f"{reason} {listing([names[i] for i in np.flatnonzero(lacking)])}.")
+            context.note(code, f"{reason} {listing_where(names, lacking)}.")
     return Descriptives(
         variable=variable,
         level=levels,

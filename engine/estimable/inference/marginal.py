@@ -12,7 +12,7 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.factor import Factor
-from estimable.core.request import Names
+from estimable.core.request import Names, require_apart
 from estimable.design.design import Term
 from estimable.design.functions import LinearFunctions
 from estimable.design.grid import Slots, all_cells, levels_of
@@ -37,8 +37,7 @@ class MarginalRequest(GroupsRequest):
 
     @model_validator(mode="after")
     def _of_or_by(self) -> Self:
-        if both := [name for name in self.of if name in self.by]:
-            raise ValueError(f"{listing(both)} cannot be in both `of` and `by`")
+        require_apart(self.of, self.by, "`of` and `by`")
         return self
 
 

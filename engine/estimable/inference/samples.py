@@ -1,23 +1,18 @@
 """One measured column in groups, from rows or from summary data."""
 
-from typing import Annotated, NamedTuple
-
-from pydantic import Field
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
 from estimable.core.errors import Refusal, quote
 from estimable.core.factor import Cells
-from estimable.core.frame import complete_rows, drop_unused_levels
-from estimable.core.limits import LARGEST_MAGNITUDE
+from estimable.core.frame import Frame, complete_rows, drop_unused_levels
 from estimable.core.request import Alternative, ResponseRequest
 from estimable.design.options import FactorRequest
 from estimable.models.model import summarize_cells
 from estimable.numerics.groups import Groups
-
-Measurement = Annotated[float, Field(ge=-LARGEST_MAGNITUDE, le=LARGEST_MAGNITUDE)]
-"""A number on the data's scale, within the range that the data must keep to."""
 
 
 class SampleRequest(ResponseRequest, FactorRequest):
@@ -34,16 +29,20 @@ class Samples(NamedTuple):
     """None from summary data."""
 
 
-def read_samples(request: SampleRequest, data: Dataset, context: Context) -> Samples:
+def read_cells(
+    request: ResponseRequest, factors: Sequence[str], data: Dataset, context: Context
+) -> tuple[Frame, Floats]:
+    """The complete rows, and the response: from summary data, each cell's mean."""
     columns = SUMMARY_COLUMNS if data.is_summary else [request.measured]
-    factors = (
-        {} if request.group is None else {request.group: request.declared_levels(request.group)}
-    )
-    frame = drop_unused_levels(complete_rows(data, columns, factors, context), context)
-    cells, values = (
-        frame.cells(factors),
-        frame.numbers("mean" if data.is_summary else request.measured),
-    )
+    levels = {name: request.declared_levels(name) for name in factors}
+    frame = drop_unused_levels(complete_rows(data, columns, levels, context), context)
+    return frame, frame.numbers("mean" if data.is_summary else request.measured)
+
+
+def read_samples(request: SampleRequest, data: Dataset, context: Context) -> Samples:
+    factors = [] if request.group is None else [request.group]
+    frame, values = read_cells(request, factors, data, context)
+    cells = frame.cells(factors)
     labels = context.label_cells(cells.factors) or [request.measured]
     if request.group is not None:
         require_two_levels(request.group, labels)

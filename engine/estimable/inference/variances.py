@@ -7,7 +7,7 @@ from scipy import special
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
-from estimable.core.errors import listing
+from estimable.core.errors import listing, listing_where
 from estimable.core.table import Count, Key, Number, Table, Text
 from estimable.models.components.decomposition import Decomposition
 from estimable.models.components.mean_squares import MeanSquares
@@ -60,23 +60,23 @@ def component_table(
     low = variance * df / special.chdtri(df, tail)
     high = variance * df / (2 * special.gammaincinv(df / 2, tail))
 
-    def named(wanted: np.ndarray) -> list[str]:
-        return [sources[i] for i in np.flatnonzero(wanted)]
-
-    if negative := named(found.raw < 0):
+    negative, zero, unbounded = found.raw < 0, found.raw == 0, (df > 0) & ~np.isfinite(high)
+    if negative.any():
         context.note(
             "negative_variance",
-            f"The estimate for {listing(negative)} is negative. It stays in `raw_variance`, and "
-            "counts as 0, without an interval, everywhere else.",
+            f"The estimate for {listing_where(sources, negative)} is negative. It stays in "
+            "`raw_variance`, and counts as 0, without an interval, everywhere else.",
         )
-    if (zero := named(found.raw == 0)) and (found.mean_squares or found.error_root is None):
+    if zero.any() and (found.mean_squares or found.error_root is None):
         context.note(
             "zero_variance",
-            f"The variance of {listing(zero)} is exactly 0, so its interval, and any figure that "
-            "divides by it, is null.",
+            f"The variance of {listing_where(sources, zero)} is exactly 0, so its interval, and "
+            "any figure that divides by it, is null.",
         )
-    if unbounded := named((df > 0) & ~np.isfinite(high)):
-        context.note("not_estimable", f"The data set no bound to {listing(unbounded)}.")
+    if unbounded.any():
+        context.note(
+            "not_estimable", f"The data set no bound to {listing_where(sources, unbounded)}."
+        )
     has_cv = abs(found.mean) > _ZERO_MEAN * sd[-1]
     if not has_cv:
         context.note("not_estimable", "The mean is 0, so there is no coefficient of variation.")

@@ -1,7 +1,7 @@
 """Contrasts as users write them, turned into rows of weights."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
@@ -9,13 +9,12 @@ from pydantic import AfterValidator, Field, model_validator
 from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal, listing, quote
-from estimable.core.request import Alternative, Fields, OneOrMore, distinct
+from estimable.core.request import Alternative, Fields, Measurement, OneOrMore, distinct
 from estimable.design.predictors import index_of
 
 _LARGEST_WEIGHT = 1e30
 
 _Weight = Annotated[float, Field(ge=-_LARGEST_WEIGHT, le=_LARGEST_WEIGHT)]
-_Value = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LARGEST_MAGNITUDE)]
 _Row = dict[str, _Weight] | list[_Weight]
 
 
@@ -23,7 +22,7 @@ class Contrast(Fields):
     name: str
     weights: _Row | list[_Row]
     """By name (absent: 0), or a list in order. A list of such rows is tested jointly."""
-    value: _Value | list[_Value] = 0.0
+    value: Measurement | list[Measurement] = 0.0
     """The value under the null hypothesis; for a joint test, one for all rows or one each."""
     alternative: Alternative = "two_sided"
 
@@ -34,7 +33,7 @@ class Contrast(Fields):
         )
 
     def rows(self) -> list[_Row]:
-        return self.weights if self.is_joint else [self.weights]  # type: ignore[return-value,list-item]
+        return cast("list[_Row]", self.weights if self.is_joint else [self.weights])
 
     def values(self) -> Floats:
         return np.broadcast_to(np.asarray(self.value, dtype=np.float64), len(self.rows()))

@@ -74,9 +74,8 @@ class Assembly:
             raise Refusal("invalid_formula", detail)
         learned: dict[Variable, Predictor] = {v: self._learn(v) for v in variables}
         for child, parents in _nesting(terms, factors):
-            factor, *outer = (
-                p for v in (child, *parents) if isinstance(p := learned[v], Categorical)
-            )
+            line = [learned[variable] for variable in (child, *parents)]
+            factor, *outer = (own for own in line if isinstance(own, Categorical))
             learned[child] = factor.nested(outer, self.frame, bool(factor.options.nested_in))
         if movable and not self.options.shows_coefficients():
             for variable in {v for term in terms if len(term) > 1 for v in term}:
@@ -91,10 +90,8 @@ class Assembly:
     def _learn(self, variable: Variable) -> Predictor:
         if (name := self.factors.get(variable)) is None:
             return Covariate.learn(variable, self.frame)
-        options, levels = (
-            self.options.options_for(name),
-            self.with_unused_levels.factors[name].levels,
-        )
+        options = self.options.options_for(name)
+        levels = self.with_unused_levels.factors[name].levels
         return Categorical.learn(name, variable.label, self.frame, options, levels)
 
     def _near_zero(self, covariate: Covariate, terms: Sequence[Term]) -> Covariate:

@@ -65,10 +65,8 @@ def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
     remark = f"{percent(confidence)} intervals, each from its own cell"
     if model.random or not fit.assumes_normality or not isinstance(model.options.vcov, str):
         means, remark = Estimates(means.estimate, means.std_error * np.nan, means.df), ""
-    figures, response = (
-        (means.estimate, *means.confidence_interval(confidence)),
-        modelled_label(fit),
-    )
+    figures = (means.estimate, *means.confidence_interval(confidence))
+    response = modelled_label(fit)
     plot = _means(
         f"Observed means of {response}", remark, response, figures, *_axes(model.cells.factors)
     )
@@ -125,10 +123,8 @@ def trend_plots(
         low=columns["mean_low"][kept],
         high=columns["mean_high"][kept],
     )
-    x, y = (
-        measure("x", factor.name, padding=16, nice=False),
-        measure("mean", mean_label(fit), padding=10, nice=False),
-    )
+    x = measure("x", factor.name, padding=16, nice=False)
+    y = measure("mean", mean_label(fit), padding=10, nice=False)
     layers = [
         layer("line", data, {"strokeWidth": 1.5, "opacity": 0.6}, x=x, y=y),
         *_points_and_bars(data, y, x=x),

@@ -55,9 +55,10 @@ def test_contrasts(
             **{key: _interleaved([part[key] for part in parts]) for key in parts[0]},
         }
 
+    single, several = long(joint=False), long(joint=True)
     return (
-        ResponseContrasts(**single) if (single := long(joint=False)) else None,
-        ResponseJointTests(**several) if (several := long(joint=True)) else None,
+        ResponseContrasts(**single) if single else None,
+        ResponseJointTests(**several) if several else None,
     )
 
 

@@ -92,12 +92,7 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     tests, table = deciding_tests(result), {row["term"]: row for row in _rows(result, "anova")}
     for term, test in list(tests.items())[:_MOST_TESTS]:
         effect = f"the effect of {term} on {fit.model.response.label}"
-        method = {
-            "welch": "Welch's F test",
-            "greenhouse_geisser": f"F test with Greenhouse-Geisser ε = {test.epsilon:.2f}",
-        }.get(
-            test.method
-        ) or f"Type {'I' * request.ss_type} {phrases.test_name(fit, test.df_error)}"
+        method = _method_name(test, request.ss_type, fit)
         if not is_known(test.p_value):
             yield f"{effect} cannot be tested{f' by {method}' * (test.method == 'welch')}; {WHY}"
             continue
@@ -110,6 +105,14 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             parts.append(figures.partial_eta_sq(*own, request.confidence, exact))
         yield f"{effect} is {phrases.verdict(test.p_value, request)} ({method}): {', '.join(parts)}"
     yield from phrases.rest(len(tests) - _MOST_TESTS, "term")
+
+
+def _method_name(test: Decision, ss_type: int, fit: Fit) -> str:
+    if test.method == "welch":
+        return "Welch's F test"
+    if test.method == "greenhouse_geisser":
+        return f"F test with Greenhouse-Geisser ε = {test.epsilon:.2f}"
+    return f"Type {'I' * ss_type} {phrases.test_name(fit, test.df_error)}"
 
 
 def _regression(
@@ -145,10 +148,8 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     undone = "back-transformed " * (label != modelled_label(fit))
     subject = f"estimate of {label}" if fit.model.outcomes else f"{undone}marginal mean of {label}"
     for by, rows in _families(_rows(result, "means"), "by"):
-        known, lead = (
-            [row for row in rows if is_known(row["mean"])],
-            phrases.within(by, request, fit),
-        )
+        known = [row for row in rows if is_known(row["mean"])]
+        lead = phrases.within(by, request, fit)
         if is_range := len(known) > _MOST_ITEMS:
             known = [pick(known, key=itemgetter("mean")) for pick in (min, max)]
         means = [

@@ -92,10 +92,8 @@ class Counts(Experiment):
             coefficients = coefficients + step
             done = usable & (np.vecdot(score, step) < _CONVERGED) & (iteration > 0)
             ended = rows[done]
-            fits.coefficients[ended], fits.information[ended] = (
-                coefficients[done],
-                information[done],
-            )
+            fits.coefficients[ended] = coefficients[done]
+            fits.information[ended] = information[done]
             fits.deviance[ended] = family.deviance(y[ended], mu[done]) @ self._weights
             rows, coefficients = rows[usable & ~done], coefficients[usable & ~done]
             if not len(rows):

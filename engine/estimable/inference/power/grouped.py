@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property, partial
 from math import inf, sqrt
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -38,13 +39,18 @@ class Refitted(Grouped):
     def judge(self, samples: Floats) -> Verdicts:
         return stacked(self.questions.judge_fit(partial(self._fit, y)) for y in samples)
 
+    def checked(self) -> Self:
+        """Refuses a design that no data could fit, which the replicates would count as failures."""
+        _ = self._first
+        return self
+
     @cached_property
-    def first(self) -> MixedFit:
-        """It refuses a design that no data could fit, and lends its cross-products and a start."""
+    def _first(self) -> MixedFit:
+        """It lends its cross-products and a start to all others."""
         return fit_mixed(replace(self.model, y=self.draw(np.random.default_rng(0), 1)[0]))
 
     def _fit(self, y: Floats) -> MixedFit:
-        model, near = replace(self.model, y=y), self.first.point
+        model, near = replace(self.model, y=y), self._first.point
         ordinary = fit_linear(model)
         dense = np.column_stack([self.basis, ordinary.residuals / sqrt(ordinary.deviance or inf)])
         point = minimize(Problem(near.problem.products.with_dense(dense), True), near.covariances)
@@ -65,7 +71,8 @@ class Stratified(Grouped, LeastSquares):
             return False
         projects = np.allclose(self._between @ self._between, self._between, 0, _ROUNDING)
         asked = [*(d.T for d in self.directions), *(p.matrix for p in self.questions.pairs)]
-        pure = all(min(s := self._share_between(m), 1 - s) < _ROUNDING for m in asked if len(m))
+        shares = (self._share_between(matrix) for matrix in asked if len(matrix))
+        pure = all(min(share, 1 - share) < _ROUNDING for share in shares)
         return projects and pure and min(self._df) > 0
 
     def judge(self, samples: Floats) -> Verdicts:

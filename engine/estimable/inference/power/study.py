@@ -8,7 +8,15 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from estimable.core import limits
 from estimable.core.errors import listing
 from estimable.core.factor import Level
-from estimable.core.request import Alternative, Fields, Names, Replicates, Request, Seed
+from estimable.core.request import (
+    Alternative,
+    Fields,
+    Names,
+    Replicates,
+    Request,
+    Seed,
+    require_apart,
+)
 from estimable.inference.pairwise import Method
 from estimable.models.families import FAMILIES
 
@@ -78,8 +86,7 @@ class PlannedComparisons(Fields):
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
-        if both := [name for name in self.of if name in self.by]:
-            raise ValueError(f"{listing(both)} cannot be in both `of` and `by`")
+        require_apart(self.of, self.by, "`of` and `by`")
         directed = self.control is not None or self.alternative != "two_sided"
         if directed and self.method != "dunnett":
             raise ValueError("`control` and `alternative` belong to the `method` dunnett")

@@ -75,7 +75,8 @@ def pseudo_inverses(grams: Floats) -> tuple[Floats, dict[int, Floats]]:
 
 def errors_from(matrix: Floats, covariances: Floats) -> Floats:
     """(replicates, functions): the standard errors of the rows of `matrix`."""
-    return np.sqrt(np.einsum("bij,ij->bi", matrix @ covariances, matrix).clip(min=0))  # type: ignore[no-any-return]
+    variances: Floats = np.einsum("bij,ij->bi", matrix @ covariances, matrix)
+    return np.sqrt(variances.clip(min=0))
 
 
 @cache

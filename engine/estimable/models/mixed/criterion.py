@@ -284,13 +284,6 @@ class Point:
         ]
 
 
-def parameters_of(covariances: Sequence[Floats]) -> Floats:
-    units = [entries(len(covariance)) for covariance in covariances]
-    return np.concatenate(
-        [(u * c).sum((1, 2)) / u.sum((1, 2)) for u, c in zip(units, covariances, strict=True)]
-    )
-
-
 def _on_axes(products: CrossProducts, spectra: Sequence[Spectrum]) -> tuple[Floats, Floats]:
     """R for effects along the axes, which are independent, and their variances."""
     roots, size = products.roots, products.nested.size

@@ -13,7 +13,7 @@ def predicted_effects(point: Point) -> list[Floats]:
     """For each term, (levels, width), in units of the fitted response."""
     products, combination = point.problem.products, point.residualized(point.columns)
     totals = product(
-        products.roots.transpose(0, 2, 1),
+        products.roots.mT,
         product(point.shrinkage, products.coupling.times(combination)),
     )
     nested = zip(products.nested.terms, point.covariances, strict=False)
@@ -33,12 +33,13 @@ def conditional_variances(point: Point) -> list[Floats]:
         links, size = products.coupling.crossed, products.nested.size
 
         def explained(blocks: slice) -> Floats:
-            rows = (links[blocks.start * size : blocks.stop * size] @ root).reshape(-1, size, m)
-            return rows @ rows.transpose(0, 2, 1)  # type: ignore[no-any-return]
+            flat: Floats = links[blocks.start * size : blocks.stop * size] @ root
+            rows = flat.reshape(-1, size, m)
+            return rows @ rows.mT
 
         shared = np.concatenate(map_blocks(explained, row_blocks(len(precision), size * m)))
         precision = precision - precision @ shared @ precision
-    precision = products.roots.transpose(0, 2, 1) @ precision @ products.roots
+    precision = products.roots.mT @ precision @ products.roots
     found = [
         covariance - covariance @ t.diagonal_blocks(precision)[t.block, t.slot] @ covariance
         for t, covariance in zip(products.nested.terms, point.covariances, strict=False)
@@ -70,4 +71,5 @@ def leverages(point: Point) -> Floats:
         return row_norms(own - absorbed[rows] @ between) ** 2
 
     shared = np.concatenate(map_blocks(of_block, row_blocks(len(products.dense_rows), size)))
-    return shared + absorbed.multiply(products.basis).sum(axis=1)  # type: ignore[no-any-return]
+    leverage: Floats = shared + absorbed.multiply(products.basis).sum(axis=1)
+    return leverage

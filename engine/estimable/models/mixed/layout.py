@@ -132,4 +132,4 @@ def _whitening(term: RandomTerm, model: Model) -> Floats:
     if not (np.abs(triangle.diagonal()) > 1e-12 * row_norms(triangle.T)).all():
         detail = f"The random effects of {quote(term.label)} are constant or dependent."
         raise Refusal("invalid_design", f"{detail} Remove the redundant slope.")
-    return invert(triangle) * np.sqrt(term.cells.count)  # type: ignore[no-any-return]
+    return invert(triangle) * float(np.sqrt(term.cells.count))
