@@ -147,12 +147,14 @@ def test_a_crash_of_postgres(postgres, tmp_path, expected):
         assert cluster.result(id).content == expected
 
 
-@pytest.mark.parametrize("storage", ["folder", "s3"])
+@pytest.mark.parametrize(
+    ("new_database", "storage"),
+    [("sqlite", "folder"), ("postgres", "s3")],
+    indirect=["new_database"],
+)
 def test_a_job_outlives_the_data_sets_that_it_names(request, new_cluster, storage):
     s3_url = request.getfixturevalue("s3_url") if storage == "s3" else None
-    with new_cluster(workers=0, s3_url=s3_url, task_seconds=0.01) as cluster:
-        if s3_url and not cluster.settings["database_url"]:
-            pytest.skip("several machines need PostgreSQL")
+    with new_cluster(workers=0, s3_url=s3_url, task_seconds=0.01, direct_seconds=1e9) as cluster:
         cluster.serve()
         api = cluster.client
         ids = [api.post("/v1/datasets", json={"data": table(n)}).json()["id"] for n in (900, 9)]
