@@ -13,7 +13,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.request import Fields, Names, ResponseRequest
 from estimable.core.table import Key, Number, Table, Tables
 from estimable.design.options import FactorOptions
-from estimable.inference.variances import VarianceComponents, component_table
+from estimable.inference.variance_components import VarianceComponents, component_table
 from estimable.models.components.estimation import cost_of, decompose
 from estimable.models.request import ModelRequest
 from estimable.plots.components import component_plot

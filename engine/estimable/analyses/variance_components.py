@@ -9,7 +9,7 @@ from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.table import Count, Key, Number, OnRequest, Table, Tables
-from estimable.inference.variances import (
+from estimable.inference.variance_components import (
     ErrorTermTests,
     ExpectedMeanSquares,
     VarianceComponents,

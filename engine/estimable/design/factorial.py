@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from estimable.core import limits
 from estimable.core.errors import Refusal, listing, quote, suggestion
-from estimable.design.formula import Formula, RandomTerm, Variable
+from estimable.design.formula import Formula, RandomClause, Variable
 from estimable.design.options import DEFAULT_OPTIONS, FactorOptions
 
 
@@ -84,7 +84,7 @@ def factorial_formula(
     return Formula(
         None,
         tuple(tuple(map(Variable.named, term)) for term in fixed),
-        random=tuple(RandomTerm(((),), tuple(map(Variable.named, term))) for term in groups),
+        random=tuple(RandomClause(((),), tuple(map(Variable.named, term))) for term in groups),
         residual_is_implied=True,
         variables=tuple(Variable.named(n) for n in order if any(n in term for term in fixed)),
     )

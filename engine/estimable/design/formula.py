@@ -32,8 +32,8 @@ Term = tuple[Variable, ...]
 """The intercept is the empty term."""
 
 
-class RandomTerm(NamedTuple):
-    """Correlated effects that vary over the cells of `group`."""
+class RandomClause(NamedTuple):
+    """(effects | group), as written. Bound to rows, it becomes a `RandomTerm`."""
 
     effects: tuple[Term, ...]
     group: Term
@@ -44,7 +44,7 @@ class Formula:
     response: Variable | None
     terms: tuple[Term, ...]
     offsets: tuple[Variable, ...] = ()
-    random: tuple[RandomTerm, ...] = ()
+    random: tuple[RandomClause, ...] = ()
     variables: tuple[Variable, ...] = ()
     """Those of the fixed terms, in the order that they take within every term."""
     residual_is_implied: bool = False
@@ -87,7 +87,7 @@ class _Algebra:
         self.response = response
         self.variables: dict[tuple[object, ...], Variable] = {}
         self.offsets: dict[Variable, None] = {}
-        self.random: dict[RandomTerm, None] = {}
+        self.random: dict[RandomClause, None] = {}
         self._places: dict[Variable, int] = {}
 
     def model(self, node: Node, intercept: bool = True) -> tuple[Term, ...]:
@@ -167,7 +167,7 @@ class _Algebra:
         self._places.setdefault(variable, len(self._places))
         return variable
 
-    def _random(self, node: Node) -> Iterator[RandomTerm]:
+    def _random(self, node: Node) -> Iterator[RandomClause]:
         left, right = _Algebra(self.syntax, self.response), _Algebra(self.syntax, self.response)
         effects = left.model(branches(node)[0])
         groups = right.model(branches(node)[1], intercept=False)
@@ -176,9 +176,9 @@ class _Algebra:
             raise self.syntax.refuse(node, "needs effects, a bar, and columns, as in (1 + x | g).")
         for group in groups:
             if tokens(node) == ["||"]:
-                yield from (RandomTerm((effect,), group) for effect in effects)
+                yield from (RandomClause((effect,), group) for effect in effects)
             else:
-                yield RandomTerm(effects, group)
+                yield RandomClause(effects, group)
 
 
 def _summands(node: Node, adding: bool) -> Iterator[tuple[bool, Node]]:

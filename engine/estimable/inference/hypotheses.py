@@ -10,7 +10,7 @@ from estimable.core.context import Context
 from estimable.core.errors import quote
 from estimable.core.frame import Frame
 from estimable.design.predictors import Covariate
-from estimable.inference.components import components_of
+from estimable.inference.coordinates import components_of
 from estimable.models.fit import Fit, Hypothesis
 from estimable.numerics.triangle import row_norms
 

@@ -11,7 +11,7 @@ from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
 from estimable.core.errors import Refusal, listing, quote, suggestion, unknown_column
 from estimable.core.factor import Factor, cross
 from estimable.core.source import from_records
-from estimable.design.formula import Formula, RandomTerm, Variable, read_formula, term_label
+from estimable.design.formula import Formula, RandomClause, Variable, read_formula, term_label
 from estimable.inference.power.study import Study
 from estimable.models.binding import bind
 from estimable.models.model import Model
@@ -67,7 +67,7 @@ def _formula(study: Study) -> Formula:
         detail = "`random` cannot be combined with a `family` other than gaussian. Leave out one."
         raise Refusal("unsupported", detail, "/random")
     added = (
-        RandomTerm(((),), tuple(map(Variable.named, label.split(":"))))
+        RandomClause(((),), tuple(map(Variable.named, label.split(":"))))
         for label in study.random
         if label not in written
     )

@@ -75,8 +75,8 @@ def pseudo_inverses(grams: Floats) -> tuple[Floats, dict[int, Floats]]:
 
 def errors_from(matrix: Floats, covariances: Floats) -> Floats:
     """(replicates, functions): the standard errors of the rows of `matrix`."""
-    variances: Floats = np.einsum("bij,ij->bi", matrix @ covariances, matrix)
-    return np.sqrt(variances.clip(min=0))
+    errors: Floats = np.sqrt(np.einsum("bij,ij->bi", matrix @ covariances, matrix).clip(min=0))
+    return errors
 
 
 @cache
