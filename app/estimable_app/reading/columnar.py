@@ -1,11 +1,13 @@
 """Parquet and Arrow."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from estimable_app.reading.arrow_sizes import unpacked_file_bytes, unpacked_stream_bytes
 from estimable_app.reading.cells import chunk_of_arrow
 from estimable_app.reading.spool import Spool
 
@@ -30,6 +32,7 @@ def read_parquet(path: Path, spool: Spool) -> None:
 def read_arrow_file(path: Path, spool: Spool) -> None:
     with pa.OSFile(str(path)) as file:
         reader = pa.ipc.open_file(file)
+        _expect_unpacked(path, spool, unpacked_file_bytes)
         batches = map(reader.get_batch, range(reader.num_record_batches))
         _add_batches(spool, reader.schema, map(_validated, batches))
 
@@ -37,7 +40,16 @@ def read_arrow_file(path: Path, spool: Spool) -> None:
 def read_arrow_stream(path: Path, spool: Spool) -> None:
     with pa.OSFile(str(path)) as file:
         reader = pa.ipc.open_stream(file)
+        _expect_unpacked(path, spool, unpacked_stream_bytes)
         _add_batches(spool, reader.schema, map(_validated, reader))
+
+
+def _expect_unpacked(path: Path, spool: Spool, measure: Callable[[pa.Buffer], int]) -> None:
+    with pa.memory_map(str(path)) as file:
+        try:
+            spool.expect(0, 0, measure(file.read_buffer()))
+        except (struct.error, OverflowError, EOFError):
+            raise pa.ArrowInvalid("a batch is not where the file says") from None
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

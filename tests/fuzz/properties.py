@@ -1,0 +1,97 @@
+"""What must hold of any answer, whatever was asked."""
+
+import json
+import os
+
+from hypothesis import HealthCheck, settings
+
+from estimable.catalog import CATALOG
+from estimable.core.errors import Refusal
+from estimable_app.bodies import Body
+from estimable_app.renderings import FORMATS
+from estimable_app.submissions import submit
+
+SCALE = int(os.environ.get("TEST_FUZZ_SCALE", "1"))
+"""Above 1, so many times the examples, and new ones on each run."""
+
+PROBABILITIES = {"p_value", "p_adjusted", "p_lower", "p_upper", "p_gg", "p_hf", "mauchly_p"}
+FIGURES = {"estimate", "std_error", "p_value", "mean", "mean_low", "mean_high"}
+NOTES_THAT_EXPLAIN_NO_NULL = {
+    "rows_dropped",
+    "unused_level",
+    "interaction_averaged",
+    "post_selection",
+    "adjusted_response",
+    "extrapolation",
+    "few_clusters",
+}
+
+
+def examples(count):
+    return settings(
+        max_examples=count * SCALE,
+        derandomize=SCALE == 1,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+
+
+def answer_of(name, fields, sources):
+    """None for a refusal."""
+    try:
+        submission = submit(CATALOG[name], Body(json.dumps(fields).encode()), sources)
+        submission.cost()
+        return submission.answer()
+    except Refusal as refusal:
+        assert refusal.detail
+        return None
+
+
+def check_answer(answer, validator, rendering="json"):
+    document = json.loads(FORMATS["json"].whole(answer), parse_constant=_refuse_constant)
+    validator.validate(document)
+    for result in [document, *document.get("sections", [])]:
+        notes = document["notes"] + result["notes"]
+        explained = {n["split"] for n in notes if n["code"] not in NOTES_THAT_EXPLAIN_NO_NULL}
+        for table, rows in result["tables"].items():
+            for row in rows:
+                _check_row(f"{result['analysis']}.{table}", row, {row["split"], None} & explained)
+    form = FORMATS[rendering]
+    if form.whole:
+        assert form.whole(answer)
+    else:
+        assert all(form.one_table(table) for table in answer.result.tables.values() if table)
+
+
+def _refuse_constant(name):
+    raise AssertionError(f"the JSON holds {name}")
+
+
+def _check_row(table, row, is_explained):
+    for column, cell in row.items():
+        if cell is None:
+            needs_note = column in FIGURES and _applies(table, row, column)
+            assert is_explained or not needs_note, f"{table}.{column} is null without a note: {row}"
+        elif column in PROBABILITIES:
+            assert 0 <= cell <= 1, f"{table}.{column} is no probability: {row}"
+        elif column.endswith("_low") and (high := row[column[:-3] + "high"]) is not None:
+            assert cell <= high, f"{table}.{column} is above the upper limit: {row}"
+
+
+def _applies(table, row, column):
+    """The contract leaves these cells null whatever the data."""
+    match table.partition(".")[2], column:
+        case "anova", "p_value":
+            return row["term"] != "Residuals"
+        case "fit", "p_value":
+            return row["df"] is not None
+        case "test", "estimate" if table.startswith("variance-test"):
+            return row["method"] in ("chi_square", "f_ratio")
+        case "comparison", "p_value":
+            return row["model"] > 1
+        case "steps", "p_value":
+            return row["step"] > 0
+        case "tests", "p_value" if table.startswith("diagnostics"):
+            return row["method"] != "durbin_watson"
+        case "bilinear" | "precision", "p_value":
+            return False
+    return True
