@@ -39,6 +39,7 @@ class SimpleEffects(JointTests):
 class LevelEffects(Inference):
     """Each level's effect, such that the effects of a term sum to zero along each factor."""
 
+    outcome: Key
     term: Key
     level: Key
 
@@ -64,7 +65,9 @@ def means(request: MeansRequest, data: Dataset, context: Context) -> MeansTables
             MarginalMeans(
                 by=family.by,
                 level=family.means.labels,
-                **mean_columns(fit, estimate(fit, family.means, context), request.confidence),
+                **mean_columns(
+                    fit, estimate(fit, family.means, context), request.confidence, context
+                ),
             )
             for family in found
         ),
@@ -98,7 +101,14 @@ def _effects(fit: Fit, request: MeansRequest, context: Context) -> LevelEffects:
                 same = line[:, None] == line
                 centring -= (same / same.sum(axis=1, keepdims=True)) @ centring
         labels = context.label_cells({f.name: levels_of(f, slots) for f in term.factors})
-        estimates = estimate(fit, means.combine(centring, labels), context)
-        return LevelEffects(term=term.label, level=labels, **estimates.columns(request.confidence))
+        return LevelEffects.concatenate(
+            LevelEffects(
+                outcome=outcome,
+                term=term.label,
+                level=labels,
+                **estimate(fit, own.combine(centring, labels), context).columns(request.confidence),
+            )
+            for outcome, own in fit.outcomes(means)
+        )
 
     return LevelEffects.concatenate(map(effects_of, filter(is_asked, fit.design.terms)))

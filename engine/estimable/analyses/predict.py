@@ -88,7 +88,7 @@ def predict(request: PredictRequest, data: Dataset, context: Context) -> Predict
             Predictions(
                 row=rows,
                 outcome=parts[0][0],
-                **mean_columns(fit, estimates, request.confidence),
+                **mean_columns(fit, estimates, request.confidence, context),
                 pred_low=low,
                 pred_high=high,
                 conditional=None if random is None else estimates.estimate + random,

@@ -5,6 +5,7 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.arrays import Ints
 from estimable.core.context import Context
+from estimable.core.errors import listing
 from estimable.core.table import Key, Number, Table
 from estimable.design.functions import LinearFunctions
 from estimable.inference.estimates import Estimates, Inference, note_missing_errors
@@ -53,6 +54,14 @@ def coefficient_table(
     columns, standardized = estimates.columns(confidence), fit.standardized()
     if profile and (ends := fit.profile_intervals(shown.tolist(), confidence)) is not None:
         columns["conf_low"], columns["conf_high"] = ends
+        asked = fit.lift(fit.structure.kept[None].astype(np.float64)).sum(axis=0)[shown] > 0
+        if len(unbounded := np.flatnonzero(asked & ~np.isfinite(ends).all(axis=0))):
+            context.note(
+                "open_interval",
+                f"A profile limit of {listing([functions.label(i) for i in unbounded.tolist()])} "
+                "is null: on that side the likelihood never falls far enough, or the mean leaves "
+                "its range first.",
+            )
     outcomes, labels = zip(*(name for name in fit.coefficient_names() if name[1]), strict=True)
     return Coefficients(
         outcome=outcomes,

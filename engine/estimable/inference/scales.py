@@ -6,6 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from estimable.core.arrays import Floats
+from estimable.core.context import Context
 from estimable.core.table import Number, Table
 from estimable.design.expressions import Call, Chain
 from estimable.inference.estimates import Estimates, InferenceColumns
@@ -46,13 +47,21 @@ class RatioColumns(TypedDict, total=False):
     ratio_high: Floats
 
 
-def mean_columns(fit: Fit, estimates: Estimates, confidence: float) -> MeanColumns:
+def mean_columns(
+    fit: Fit, estimates: Estimates, confidence: float, context: Context | None = None
+) -> MeanColumns:
     low, high = estimates.confidence_interval(confidence)
     undo, link, centre = response_inverse(fit), fit.link, estimates.estimate
     ends = [low, high]
     if link.one_sided:
         ends = [np.where(end * centre < 0, np.copysign(0, centre), end) for end in ends]
     first, second = (undo(link.mean(end)) for end in ends)
+    if context and link.one_sided and (~np.isfinite(first + second) & np.isfinite(low)).any():
+        context.note(
+            "open_interval",
+            "Some intervals reach 0 on the scale of the link, where the mean is infinite, so that "
+            "limit is null. The log link avoids this.",
+        )
     return MeanColumns(
         estimate=centre,
         std_error=estimates.std_error,

@@ -150,8 +150,14 @@ FAMILIES: dict[FamilyName, Family] = {
 
 def tweedie(power: float) -> Family:
     def deviance(y: Floats, mu: Floats) -> Floats:
-        at_mean = mu ** (1 - power) * (mu / (2 - power) - y / (1 - power))
-        return 2 * (y ** (2 - power) / ((1 - power) * (2 - power)) + at_mean)
+        """In a form whose terms do not cancel as the power nears 1 or 2."""
+        ratio = y / mu
+        if power < 1.5:
+            bent = ratio * np.expm1((1 - power) * np.log(np.maximum(ratio, _TINY)))
+            half = bent / (1 - power) - (ratio - 1)
+            return half * mu ** (2 - power) * (2 / (2 - power))
+        half = np.expm1((2 - power) * np.log(ratio)) / (2 - power) - (ratio - 1)
+        return half * mu ** (2 - power) * (2 / (1 - power))
 
     named = {0.0: FAMILIES["gaussian"], 1.0: _POISSON, 2.0: FAMILIES["gamma"]}.get(power)
     if named:

@@ -5,8 +5,9 @@ from operator import iadd
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
+from estimable.core.frame import Frame
 from estimable.design.design import Design, columns_of
 from estimable.design.predictors import Categorical
 from estimable.models.model import Model
@@ -20,6 +21,7 @@ _Columns = Callable[[slice], Floats]
 _COLUMNS_SPARED = 24
 _ROWS_PER_CELL = 8
 _SAMPLE_ROWS = 15
+_WEIGHTLESS = 1e-10
 _SMALLEST = 1e-140
 
 
@@ -112,23 +114,32 @@ def _between_cells(
 def _shifted_rows(model: Model, design: Design) -> tuple[_Columns, Floats]:
     place = design_columns(design)
 
-    def unshifted(rows: slice) -> Floats:
-        frame = model.frame.block(rows)
+    def unshifted(frame: Frame, target: Floats) -> Floats:
         block = np.empty((place.stop + 1, frame.n_rows))
         design.encode(frame, out=block[place.start : -1])
-        block[0], block[-1] = 1, model.target[rows]
+        block[0], block[-1] = 1, target
         return block
 
-    sample = np.sort(unshifted(slice(0, _SAMPLE_ROWS)))
+    typical = _typical_rows(model)
+    sample = np.sort(unshifted(model.frame.take(typical), model.target[typical]))
     shift = sample[:, sample.shape[1] // 2].copy()
     shift[0] = 0
 
     def shifted(rows: slice) -> Floats:
-        block = unshifted(rows)
+        block = unshifted(model.frame.block(rows), model.target[rows])
         block -= shift[:, None]
         return block
 
     return shifted, shift
+
+
+def _typical_rows(model: Model) -> Ints:
+    """Not weightless ones: a column that only they fill would become the rounding of its shift."""
+    if (weights := model.weights) is not None:
+        least = _WEIGHTLESS * weights.max()
+        if weights[:_SAMPLE_ROWS].min() < least:
+            return np.flatnonzero(weights >= least)[:_SAMPLE_ROWS]
+    return np.arange(min(model.frame.n_rows, _SAMPLE_ROWS))
 
 
 def _weighted(columns: _Columns, weights: Floats | None) -> _Columns:

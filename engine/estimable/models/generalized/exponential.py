@@ -3,22 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf
+from math import inf, sqrt
+from operator import iadd
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from estimable.core.arrays import Bools, Floats
 from estimable.models.covariance import Units
-from estimable.models.families import Family
-from estimable.models.generalized.scoring import Likelihood, Point, not_converged
+from estimable.models.families import Family, Sample
+from estimable.models.generalized.likelihood import Likelihood, Point
 from estimable.models.links import Link
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
-from estimable.numerics.blocks import map_blocks, row_blocks
-from estimable.numerics.least_squares import solve
+from estimable.numerics.blocks import map_blocks, reduce_blocks, row_blocks
+from estimable.numerics.least_squares import Solution, solve
 
-_EDGE = 1e-15
+_TAIL = 1e-5  # of a probability, beyond which 1 - μ has too few digits
+_NEGLIGIBLE = 1e-10
+_LARGEST_RESIDUAL = 1e14
+_FACTOR_COLUMNS = 24
 _SMALLEST_MEAN = 1e-100
 
 
@@ -41,16 +46,39 @@ class ExponentialFamily(Likelihood):
     prior: Floats | None
     """The weights. A row with 0 is left out, whatever its linear predictor."""
 
+    @property
+    def width(self) -> int:
+        return self.model.design.width
+
     def at(self, coefficients: Floats) -> Point:
         weights, residuals = np.empty((2, len(self.model.y)))
 
-        def fill(block: slice) -> float:
+        def fill(block: slice) -> tuple[float, float]:
             rows = self._rows(self._eta(coefficients, block), block)
             weights[block], residuals[block] = rows.weights, rows.residuals
-            return float(rows.deviance.sum()) if self._in_range(rows) else inf
+            # Under the other links the coefficients themselves carry the means' size.
+            size = rows.weights.sum() if self.link.limits[0] == 0 else 0.0
+            return float(rows.deviance.sum()) if self._in_range(rows) else inf, size
 
-        deviance = sum(map_blocks(fill, self._blocks))
-        return Point(deviance, lambda: self._triangle(residuals, weights))
+        deviance, size = map(sum, zip(*map_blocks(fill, self._blocks), strict=True))
+        return Point(deviance, lambda: self._triangle(residuals, weights), sqrt(abs(size)))
+
+    def score(self, coefficients: Floats) -> Floats | None:
+        design = self.model.design
+        if design.width > len(design.terms) + _FACTOR_COLUMNS:
+            return None  # `at` goes through the cells, and never forms these columns
+
+        def of_block(block: slice) -> Floats:
+            x = design.encode(self.model.frame.block(block))
+            eta = coefficients @ x + self._offset[block] if design.offsets else coefficients @ x
+            mu = self.link.mean(eta)
+            pulls = self.model.y[block] - mu
+            pulls *= self.link.slope(eta, mu) / self.family.variance(mu)
+            score: Floats = x @ (pulls if self.prior is None else pulls * self.prior[block])
+            return score
+
+        total: Floats = reduce_blocks(of_block, iadd, row_blocks(self.model.n, design.width))
+        return total
 
     def rows(self, coefficients: Floats) -> Rows:
         parts = map_blocks(lambda b: self._rows(self._eta(coefficients, b), b), self._blocks)
@@ -65,9 +93,15 @@ class ExponentialFamily(Likelihood):
                 yield self._triangle(target + rows.residuals, rows.weights)
                 yield self._triangle(target, rows.weights)
 
-    def fading(self, coefficients: Floats, deviance: float) -> Bools:
-        fading: Bools = (self._sides != 0) & (self.rows(coefficients).deviance <= deviance)
-        return fading if self.prior is None else fading & (self.prior > 0)
+    def fading(self, coefficients: Floats, step: Floats) -> Bools:
+        fading: Bools = self._sides != 0
+        if self.prior is not None:
+            fading &= self.prior > 0
+        if fading.any():
+            rows, moves = self.rows(coefficients), self.model.design.combine(self.model.frame, step)
+            negligible = rows.weights <= _NEGLIGIBLE * rows.weights.max()
+            fading &= negligible | (self._sides * moves >= np.abs(rows.residuals) / 2)
+        return fading
 
     def margins(self, cases: Bools, directions: Floats) -> Floats:
         return self.model.times(directions, cases) * self._sides[cases, None]
@@ -75,13 +109,19 @@ class ExponentialFamily(Likelihood):
     def without(self, cases: Bools) -> Self:
         return replace(self, prior=np.where(cases, 0.0, 1.0 if self.prior is None else self.prior))
 
-    def check_settled(self, coefficients: Floats, step: Floats) -> None:
+    def is_settled(self, coefficients: Floats, step: Floats) -> bool:
+        if self.link.logs:  # the likelihood is concave, and every η is in range
+            return True
         before, after = self.rows(coefficients).mu, self.rows(coefficients + step).mu
         change = self.family.variance(after) / self.family.variance(before)
-        if self.family.lowest < 0 and self.link.gives_ratios:
+        if self.family.lowest < 0:
             change = after / before
-        if not np.abs(change - 1).max() < 1e-2:
-            raise not_converged()
+        return bool(np.abs(change - 1).max() < 1e-2)
+
+    def sample(self) -> Sample:
+        model, trials = self.model, self.model.options.trials
+        weights = np.ones(model.n) if self.prior is None else self.prior
+        return Sample(model.y, weights, None if trials is None else model.frame.numbers(trials))
 
     def mean_only_deviance(self) -> float:
         y, mean = self.model.y, float(np.average(self.model.y, weights=self.prior))
@@ -118,7 +158,8 @@ class ExponentialFamily(Likelihood):
     def _sides(self) -> Floats:
         """-1 or 1 for a row that η = ∓∞ would fit best, else 0."""
         y, (lowest, highest) = self.model.y, self.link.limits
-        return (y >= highest).astype(np.float64) - (y <= lowest)
+        sides: Floats = (y == highest).astype(np.float64) - (y == lowest)
+        return sides
 
     def _eta(self, coefficients: Floats, block: slice) -> Floats:
         eta = self.model.design.combine(self.model.frame.block(block), coefficients)
@@ -129,26 +170,40 @@ class ExponentialFamily(Likelihood):
         return eta
 
     def _rows(self, eta: Floats, block: slice) -> Rows:
-        y, mu, (lowest, highest) = self.model.y[block], self.link.mean(eta), self.link.limits
-        if highest == 1:
-            mu = mu.clip(_EDGE, 1 - _EDGE)
-        elif lowest == 0:
-            mu = mu.clip(min=_SMALLEST_MEAN)
+        y, mu = self.model.y[block], self.link.mean(eta)
+        if self.link.limits[0] == 0:
+            mu = np.maximum(mu, _SMALLEST_MEAN)
         slope = self.link.slope(eta, mu)
-        if highest == 1:
-            slope = slope.clip(min=_EDGE)
-        deviance, weights = self.family.deviance(y, mu), slope * slope / self.family.variance(mu)
+        weights = slope * (slope / self.family.variance(mu))
+        deviance, residuals = self.family.deviance(y, mu), (y - mu) / slope
+        if self.link.logs and not _TAIL < mu.min() <= mu.max() < 1 - _TAIL:
+            far = np.flatnonzero((mu <= _TAIL) | (mu >= 1 - _TAIL))
+            deviance[far], weights[far], residuals[far] = _in_tails(
+                y[far], *self.link.logs(eta[far])
+            )
         if self.prior is not None:
             deviance, weights = deviance * self.prior[block], weights * self.prior[block]
-        return Rows(eta, mu, deviance, weights, (y - mu) / slope)
+        return Rows(eta, mu, deviance, weights, residuals)
 
     def _in_range(self, rows: Rows) -> bool:
+        if self.link.logs:
+            return True
         on_its_side = not self.link.one_sided or rows.eta.min() > 0 or rows.mu.max() < 0
         inside = self.family.lowest < rows.mu.min() and rows.mu.max() < self.family.highest
         return bool(on_its_side and inside)
 
     def _triangle(self, target: Floats, weights: Floats) -> Floats:
         return triangle_for(replace(self._working_model, y=target, weights=weights))
+
+
+def _in_tails(y: Floats, low: Floats, high: Floats, slope: Floats) -> tuple[Floats, Floats, Floats]:
+    """The binomial deviance, working weights and residuals, from the logs of μ, 1 - μ and dμ/dη."""
+    deviance = -2 * (special.entr(y) + special.entr(1 - y) + y * low + (1 - y) * high)
+    score = y * np.exp(slope - low) - (1 - y) * np.exp(slope - high)
+    # An outlier pulls without informing. A trace of weight lets least squares carry its pull.
+    least = np.maximum(np.abs(score) / _LARGEST_RESIDUAL, _SMALLEST_MEAN)
+    weights = np.maximum(np.exp(2 * slope - low - high), least)
+    return deviance, weights, score / weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,9 +215,9 @@ class Firth(ExponentialFamily):
         information = solve(
             self._triangle(rows.residuals, rows.weights), design_columns(model.design)
         )
-        if information.rank < self._rank:
+        if information.rank < self._most_information.rank:
             return Point(inf, lambda: np.empty(0))
-        penalty = 2 * np.log(np.abs(information.upper[:, information.kept].diagonal())).sum()
+        penalty = _log_determinant(self._most_information) - _log_determinant(information)
 
         def triangle() -> Floats:
             # Each row gains half its leverage in successes, and half in failures.
@@ -175,14 +230,23 @@ class Firth(ExponentialFamily):
                 np.divide(score, weights, where=weights > 0, out=0 * score), weights
             )
 
-        return Point(float(rows.deviance.sum() - penalty), triangle)
+        return Point(float(rows.deviance.sum() + penalty), triangle, 1.0)
 
-    def fading(self, coefficients: Floats, deviance: float) -> Bools:
+    def score(self, coefficients: Floats) -> None:
+        return None
+
+    def fading(self, coefficients: Floats, step: Floats) -> Bools:
         return np.zeros(len(self.model.y), dtype=bool)
 
     def unpenalized(self) -> ExponentialFamily:
         return ExponentialFamily(self.model, self.family, self.link, self.prior)
 
     @cached_property
-    def _rank(self) -> int:
-        return solve(next(self.guesses()), design_columns(self.model.design)).rank
+    def _most_information(self) -> Solution:
+        """At probabilities of one half. Measured from here, the penalty is free of units."""
+        weights = np.full(self.model.n, 0.25) if self.prior is None else self.prior / 4
+        return solve(self._triangle(self.model.y, weights), design_columns(self.model.design))
+
+
+def _log_determinant(information: Solution) -> float:
+    return float(2 * np.log(np.abs(information.upper[:, information.kept].diagonal())).sum())

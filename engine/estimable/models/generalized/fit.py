@@ -4,23 +4,23 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import copysign, inf, isfinite, nan, sqrt
+from math import copysign, inf, isfinite, isnan, nan, sqrt
 
 import numpy as np
 
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
-from estimable.core.errors import Refusal, listing
+from estimable.core.errors import Refusal, listing, quote
 from estimable.design.functions import LinearFunctions
 from estimable.models.fit import Fit, Hypothesis, Test
-from estimable.models.generalized.scoring import Constraint, Likelihood, Optimum, maximize
+from estimable.models.generalized.likelihood import Likelihood, not_converged, step_of
+from estimable.models.generalized.profile import profile_end
+from estimable.models.generalized.scoring import Constraint, Optimum, maximize
 from estimable.models.links import Link
 from estimable.models.summaries import FitSummary
 from estimable.numerics.distributions import t_critical
 from estimable.numerics.least_squares import ESTIMABILITY, Solution
 from estimable.numerics.triangle import row_norms
-
-_PROFILE_DOUBLINGS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +58,17 @@ class LikelihoodFit(Fit):
     def theta(self) -> float | None:
         return None
 
+    @property
+    def diverges(self) -> bool:
+        """By separation, or by coming so near it that no information is left to be measured."""
+        return self.solution.rank < self.all_rows.rank
+
+    @cached_property
     @abstractmethod
     def null_deviance(self) -> float: ...
 
     def summary(self) -> FitSummary:
-        null_deviance = self.null_deviance()
-        overall = self.overall_test(null_deviance)
+        overall = self.overall_test()
         return FitSummary(
             n=self.model.n,
             rank=self.rank,
@@ -73,30 +78,37 @@ class LikelihoodFit(Fit):
             p_value=overall.p_value,
             **self.criteria(),
             deviance=self.deviance,
-            null_deviance=null_deviance,
+            null_deviance=self.null_deviance,
             dispersion=self.covariance.dispersion,
             theta=self.theta,
         )
 
-    def overall_test(self, null_deviance: float) -> Test:
+    def overall_test(self) -> Test:
         slopes = self.lift(self.structure.upper[self.design.has_intercept :])
         if self.covariance.robust:
             return self.test(slopes)
-        return self.test_change(null_deviance - self.deviance, len(slopes))
+        return self.test_change(self.null_deviance - self.deviance, len(slopes))
 
     def remark(self, context: Context) -> None:
         super().remark(context)
-        if self.optimum.separated is None:
+        overall = self.overall_test() if self.covariance.robust and not self.diverges else None
+        if overall and overall.df and isnan(overall.f):
+            context.note(
+                "singular_covariance",
+                "The robust covariance cannot test all slopes at once, so the overall test is "
+                "null: there are too few clusters, or rows that the model fits exactly.",
+            )
+        if not self.diverges:
             return
         diverging = self.all_rows.kept & ~self.known_coefficients()
         names = [":".join(filter(None, name)) for name in self.coefficient_names()]
         context.note(
             "separation",
-            f"The model predicts some outcomes with certainty, as in a group of only zeros, so "
-            f"{listing([names[i] for i in np.flatnonzero(diverging).tolist()])} has no finite "
-            "estimate and is null, like all that rests on it. The likelihood-ratio tests of anova "
-            "still hold, and so do profile intervals. For a binomial model, `firth` gives finite "
-            "estimates.",
+            "The model predicts some outcomes with certainty, as in a group of only zeros. These "
+            "coefficients have no finite estimate and are null, like all that rests on them: "
+            f"{listing([names[i] for i in np.flatnonzero(diverging).tolist()])}. The "
+            "likelihood-ratio tests of anova still hold, and so do profile intervals. For a "
+            "binomial model, `firth` gives finite estimates.",
         )
 
     def known_coefficients(self) -> Bools:
@@ -111,55 +123,49 @@ class LikelihoodFit(Fit):
         matrix, given = self.lift(hypothesis.matrix), self.lift(hypothesis.given)
         if self.covariance.robust or not len(matrix):
             return self.test(matrix)
-        larger = self._objective_under(given) if len(given) else self.optimum.objective
-        return self.test_change(
-            self._objective_under(np.vstack([matrix, given])) - larger, len(matrix)
-        )
+        try:
+            larger = self._objective_under(given) if len(given) else self.optimum.objective
+            smaller = self._objective_under(np.vstack([matrix, given]))
+        except Refusal:
+            raise not_converged(f"The fit without {quote(hypothesis.term.label)}") from None
+        return self.test_change(smaller - larger, len(matrix))
 
     def conditioning_root(self) -> Floats:
-        usable = self.covariance.robust and self.optimum.separated is None
+        usable = self.covariance.robust and not self.diverges
         return self.covariance.root if usable else self.structure.inverse
 
     def profile_intervals(self, columns: Sequence[int], confidence: float) -> Floats:
-        """(2, columns): where the deviance has risen by the critical amount, or ±inf."""
+        """(2, columns): where the deviance has risen by the critical amount; ±inf if never."""
         if self.covariance.robust:
             detail = "A profile rests on the likelihood, which a robust `vcov` distrusts. Drop one."
             raise Refusal("unsupported", detail, "/interval")
-        rise = float(t_critical(1 - confidence, self.covariance.df)) * sqrt(
-            self.covariance.dispersion
-        )
-        ends = [[self._profile_end(j, side * rise) for j in columns] for side in (-1, 1)]
-        return np.array(ends)
+        critical = float(t_critical(1 - confidence, self.covariance.df))
+        rise = critical * sqrt(self.covariance.dispersion)
+        return np.array([[self._profile_end(j, side * rise) for j in columns] for side in (-1, 1)])
 
     def _profile_end(self, column: int, rise: float) -> float:
-        from scipy.optimize import brentq  # slow to import
-
-        if not (self.all_rows.kept[column] and isfinite(rise)):
+        kept, finite = self.all_rows.kept, self._finite[column]
+        if not (kept[column] and isfinite(rise)):
             return nan
-        kept = np.eye(len(self.all_rows.kept))[
-            :, self.all_rows.kept & (np.arange(len(self._finite)) != column)
-        ]
-        unit = np.eye(1, len(self._finite), column)[0]
+        if not finite and (free := self.optimum.separation) and free.allows(column, rise):
+            return copysign(inf, rise)
+        each = np.eye(len(kept))
+        basis = each[:, kept & (each[column] == 0)]
+        visited: dict[float, Optimum] = {}
 
         def excess(value: float) -> float:
-            try:
-                objective = self._maximize(Constraint(value * unit, kept)).objective
-            except Refusal:  # beyond the range of the mean
-                return abs(rise)
-            return sqrt(max(objective - self.optimum.objective, 0)) - abs(rise)
+            """Each fit starts from the nearest before it, and has the same cases separated."""
+            near = visited[min(visited, key=lambda v: abs(v - value))] if visited else None
+            own = basis if near is None or near.basis is None else near.basis
+            visited[value] = self._maximize(Constraint(value * each[column], own), near)
+            return visited[value].objective - self.optimum.objective
 
-        solution = self.solution if self._finite[column] else self.all_rows
-        inside, step = solution.coefficients[column], rise * row_norms(solution.inverse)[column]
-        if not self._finite[column]:
-            tried = (side * step * 2.0**i for i in range(_PROFILE_DOUBLINGS) for side in (-1, 1))
-            inside = next((value for value in tried if excess(value) < 0), nan)
-        for _ in range(_PROFILE_DOUBLINGS):
-            if not isfinite(inside):
-                return nan
-            if excess(inside + step) > 0:
-                return float(brentq(excess, inside, inside + step, xtol=1e-9 * abs(step)))
-            inside, step = inside + step, 2 * step
-        return copysign(inf, rise)
+        error, moderate = (row_norms(s.inverse)[column] for s in (self.solution, self._moderate))
+        if not finite:
+            return profile_end(excess, 0.0, rise * moderate, abs(rise))
+        # Near separation the standard error is far too large a step.
+        step = rise * min(error, 4 * moderate)
+        return profile_end(excess, self.solution.coefficients[column], step, abs(rise))
 
     def _objective_under(self, matrix: Floats) -> float:
         """The least deviance with matrix·β = 0."""
@@ -167,15 +173,26 @@ class LikelihoodFit(Fit):
         free = np.linalg.qr((matrix @ inverse).T, mode="complete")[0][:, len(matrix) :]
         return self._maximize(Constraint(np.zeros(len(inverse)), inverse @ free)).objective
 
-    def _maximize(self, constraint: Constraint) -> Optimum:
-        guess = self.optimum.as_guess() if self.optimum.separated is None else None
-        return maximize(self.likelihood, len(constraint.origin), constraint, guess)
+    def _maximize(self, constraint: Constraint, near: Optimum | None = None) -> Optimum:
+        """`near` is an optimum under the same basis. Failing that, this fit's own may serve."""
+        if near is None and self.diverges:
+            return maximize(self.likelihood, constraint)
+        near = near or self.optimum
+        try:
+            return maximize(near.likelihood, constraint, near.as_guess(), separable=False)
+        except Refusal:
+            return maximize(near.likelihood, constraint, separable=False)
+
+    @cached_property
+    def _moderate(self) -> Solution:
+        """The design under weights that no extreme fitted mean has shrunk."""
+        return step_of(next(self.likelihood.guesses()), self.likelihood.width)[0]
 
     @cached_property
     def _finite(self) -> Bools:
         """The coefficients that the rows which are not separated determine."""
         kept, solution = self.all_rows.kept, self.solution
-        if self.optimum.separated is None:
+        if not self.diverges:
             return kept
         # Aliased coefficients are held at 0, so only directions that leave them there count.
         directions = solution.null_space * solution.scale[:, None]

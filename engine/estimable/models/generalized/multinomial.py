@@ -16,7 +16,8 @@ from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance
 from estimable.models.fit import Residuals
 from estimable.models.generalized.fit import LikelihoodFit
-from estimable.models.generalized.scoring import Likelihood, Point, maximize
+from estimable.models.generalized.likelihood import Likelihood, Point
+from estimable.models.generalized.scoring import maximize
 from estimable.models.generalized.start import subsample_guess
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
@@ -25,6 +26,7 @@ from estimable.numerics.least_squares import Solution, solve
 from estimable.numerics.triangle import triangle_of
 
 _NO_INFORMATION = 1e-14
+_NEGLIGIBLE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +41,19 @@ class Multinomial(Likelihood):
     def equations(self) -> int:
         return len(self.model.outcomes) - 1
 
+    @property
+    def width(self) -> int:
+        return self.equations * self.model.design.width
+
     def at(self, coefficients: Floats) -> Point:
         model, rank, size = self.model, self.geometry.rank, self.equations * self.geometry.rank
 
         def sums(block: slice) -> Floats:
             """The information, bordered by the score and the deviance."""
             x = model.design.encode(model.frame.block(block))
-            p, weights = self._probabilities(coefficients, x, block), self._weights[block]
+            eta, weights = self._eta(coefficients, x, block), self._weights[block]
+            odds = np.exp(eta)
+            p = odds / (all_odds := odds.sum(axis=0))
             own, basis = self._observed[:, block], self.geometry.inverse.T @ x
             if model.weights is not None:
                 basis *= np.sqrt(weights)
@@ -55,31 +63,42 @@ class Multinomial(Likelihood):
             for j, part in enumerate(np.split(spread @ basis.T, self.equations)):
                 total[j * rank : (j + 1) * rank, j * rank : (j + 1) * rank] += part
             total[:size, -1] = (((own[1:] - p[1:]) * np.sqrt(weights)) @ basis.T).ravel()
-            total[-1, -1] = -2 * weights @ np.log((p * own).sum(axis=0))
+            total[-1, -1] = 2 * weights @ (np.log(all_odds) - eta.sum(axis=0, where=own))
             return total
 
         total = reduce_blocks(sums, iadd, row_blocks(model.n, size + 2 * rank))
-        return Point(float(total[-1, -1]), lambda: self._triangle(total[:-1, :-1], total[:-1, -1]))
+        return Point(
+            float(total[-1, -1]),
+            lambda: self._triangle(total[:-1, :-1], total[:-1, -1]),
+            float(np.sqrt(self._weights.sum())),
+        )
+
+    def score(self, coefficients: Floats) -> Floats:
+        def of_block(block: slice) -> Floats:
+            x = self.model.design.encode(self.model.frame.block(block))
+            pulls = self._observed[1:, block] - _softmax(self._eta(coefficients, x, block))[1:]
+            score: Floats = (pulls * self._weights[block]) @ x.T
+            return score
+
+        blocks = row_blocks(self.model.n, 2 * self.model.design.width + self.equations)
+        total: Floats = reduce_blocks(of_block, iadd, blocks)
+        return total.ravel()
 
     def guesses(self) -> Iterator[Floats]:
+        if self.excluded is not None:
+            yield self.at(np.zeros(self.width)).triangle()
         size = self.equations * self.geometry.rank
         yield self._triangle(np.eye(size) / len(self.model.outcomes), np.zeros(size))
 
     def probabilities(self, coefficients: Floats) -> Floats:
         """(outcomes, rows)."""
-        design, frame = self.model.design, self.model.frame
-        parts = map_blocks(
-            lambda block: self._probabilities(
-                coefficients, design.encode(frame.block(block)), block
-            ),
-            row_blocks(frame.n_rows, design.width),
-        )
-        return np.hstack(parts)
+        eta = self._predictors(coefficients)
+        return _softmax(eta if self.excluded is None else np.where(self.excluded, -inf, eta))
 
-    def fading(self, coefficients: Floats, deviance: float) -> Bools:
-        fading: Bools = (
-            2 * self.probabilities(coefficients) * self._weights <= deviance
-        ) & ~self._observed
+    def fading(self, coefficients: Floats, step: Floats) -> Bools:
+        p, moves = self.probabilities(coefficients), self._predictors(step)
+        negligible = p * self._weights <= _NEGLIGIBLE * self._weights.max()
+        fading: Bools = (negligible | ((p * moves).sum(axis=0) - moves >= 0.5)) & ~self._observed
         return fading if self.excluded is None else fading & ~self.excluded
 
     def margins(self, cases: Bools, directions: Floats) -> Floats:
@@ -103,12 +122,19 @@ class Multinomial(Likelihood):
     def _weights(self) -> Floats:
         return np.ones(self.model.n) if self.model.weights is None else self.model.weights
 
-    def _probabilities(self, coefficients: Floats, x: Floats, block: slice) -> Floats:
+    def _predictors(self, coefficients: Floats) -> Floats:
+        design, frame = self.model.design, self.model.frame
+        eta = [design.combine(frame, part) for part in np.split(coefficients, self.equations)]
+        return np.array([np.zeros(frame.n_rows), *eta])
+
+    def _eta(self, coefficients: Floats, x: Floats, block: slice) -> Floats:
+        """(outcomes, rows), each row's largest at 0."""
         eta = np.zeros((self.equations + 1, x.shape[1]))
         eta[1:] = coefficients.reshape(self.equations, -1) @ x
         if self.excluded is not None:
             eta[self.excluded[:, block]] = -inf
-        return _softmax(eta)
+        eta -= eta.max(axis=0)
+        return eta
 
     def _triangle(self, information: Floats, score: Floats) -> Floats:
         values, vectors = np.linalg.eigh(information)
@@ -147,6 +173,7 @@ class MultinomialFit(LikelihoodFit):
     def log_likelihood(self) -> float:
         return -self.deviance / 2
 
+    @cached_property
     def null_deviance(self) -> float:
         totals = np.bincount(self.model.y.astype(np.intp), self.model.weights)
         shares = totals / totals.sum() if self.design.has_intercept else 1 / len(totals)
@@ -181,36 +208,35 @@ class MultinomialFit(LikelihoodFit):
 
     def row_residuals(self) -> Residuals:
         """Each row as the binary event of its own outcome against the others."""
-        p, weights = (
-            self._own_probability,
-            1.0 if self.model.weights is None else self.model.weights,
-        )
-        deviance = np.sqrt(-2 * weights * np.log(p))
+        p = self._probabilities[self.model.y.astype(np.intp), np.arange(self.model.n)]
+        weights = 1.0 if self.model.weights is None else self.model.weights
+        deviance = np.sqrt(-2 * weights * np.log(p)) + 0.0
         return Residuals(p, deviance, deviance, np.sqrt(weights * (1 - p) / p))
 
     def leverage(self) -> Floats:
-        def variance(block: slice) -> Floats:
-            rows = LinearFunctions(self.design.encode(self.model.frame.block(block)).T)
-            each = np.array([own.inner(self.solution.inverse) for _, own in self.outcomes(rows)])
-            return each[self.model.y[block].astype(np.intp), np.arange(len(rows))]
+        def of_block(block: slice) -> Floats:
+            """The variance of the own outcome's probability, over that of the event."""
+            x, p = self.design.encode(self.model.frame.block(block)), self._probabilities[:, block]
+            own = self.model.y[block] == np.arange(len(p))[:, None]
+            hit, miss = p.sum(axis=0, where=own), p.sum(axis=0, where=~own)
+            slopes = (np.where(own, miss, -p)[1:, None] * x).reshape(-1, len(hit))
+            variance = LinearFunctions(slopes.T).inner(self.solution.inverse)
+            return np.where(miss > 0, hit * variance / miss, 0)
 
-        p = self._own_probability
-        leverage = np.concatenate(map_blocks(variance, row_blocks(len(p), self.rank)))
-        leverage *= p * (1 - p) * (1.0 if self.model.weights is None else self.model.weights)
-        return leverage
+        leverage = np.concatenate(map_blocks(of_block, row_blocks(self.model.n, self.rank)))
+        return leverage if self.model.weights is None else leverage * self.model.weights
 
     @cached_property
-    def _own_probability(self) -> Floats:
+    def _probabilities(self) -> Floats:
         assert isinstance(self.optimum.likelihood, Multinomial)
-        probabilities = self.optimum.likelihood.probabilities(self.solution.coefficients)
-        return probabilities[self.model.y.astype(np.intp), np.arange(self.model.n)]
+        return self.optimum.likelihood.probabilities(self.solution.coefficients)
 
 
 def fit_multinomial(model: Model) -> MultinomialFit:
     width = model.design.width * (len(model.outcomes) - 1)
     limits.DESIGN_COLUMNS.check(width, "The model, over all its outcomes,")
     likelihood = _likelihood(model)
-    optimum = maximize(likelihood, width, guess=subsample_guess(model, _likelihood, width))
+    optimum = maximize(likelihood, guess=subsample_guess(model, likelihood, _likelihood))
     all_rows = solve(next(likelihood.guesses()), range(1, width + 1))
     covariance = Covariance(optimum.solution.inverse, 1.0, inf)
     return MultinomialFit(model, optimum.solution, covariance, likelihood, optimum, all_rows)

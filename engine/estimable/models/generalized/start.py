@@ -1,31 +1,59 @@
-"""A start from a subsample, which spares a large data set half of its passes."""
+"""A start from a subsample, which spares a large data set most of its full passes."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from math import inf
 
 import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
-from estimable.models.generalized.scoring import Likelihood, maximize
+from estimable.core.frame import Frame
+from estimable.models.generalized.likelihood import Likelihood
+from estimable.models.generalized.scoring import CONVERGED, Optimum, Visit, accelerated, maximize
 from estimable.models.model import Model
 
 _STRIDE = 32
 _ROWS_PER_COEFFICIENT = 50
 _FEWEST_ROWS = 2_000
+_ROUGH = 1e-6
+_WORTH_A_PASS = 0.03  # the share of the gain that a step may leave
 
 
 def subsample_guess(
-    model: Model, likelihood_of: Callable[[Model], Likelihood], width: int
+    model: Model, likelihood: Likelihood, likelihood_of: Callable[[Model], Likelihood]
 ) -> Floats | None:
     count = model.n // _STRIDE
-    if count < max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * width):
+    if count < max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * likelihood.width):
         return None
-    chosen = np.zeros(model.n, dtype=bool)
     # One row from each stretch, at random, since designs repeat themselves.
-    chosen[np.arange(count) * _STRIDE + np.random.default_rng(0).integers(_STRIDE, size=count)] = (
-        True
-    )
+    places = np.arange(count) * _STRIDE + np.random.default_rng(0).integers(_STRIDE, size=count)
+    chosen = np.zeros(model.n, dtype=bool)
+    chosen[places] = True
+    part = model.keep(chosen)
+    # Gathered once: every pass over scattered rows would miss the cache again.
+    values = {name: part.frame.numbers(name) for name in part.frame.values}
+    part = replace(part, frame=Frame.of(count, values, part.frame.factors))
     try:
-        return maximize(likelihood_of(model.keep(chosen)), width, rough=True).as_guess()
+        rough = maximize(likelihood_of(part), tolerance=_ROUGH)
     except Refusal:
         return None
+    return None if rough.separation else rough.as_guess(_polished(likelihood, rough))
+
+
+def _polished(likelihood: Likelihood, rough: Optimum) -> Floats:
+    """Steps on the score of all rows with the subsample's information, which is the costly part."""
+    inverse, previous = rough.solution.inverse / np.sqrt(_STRIDE), inf
+    coefficients = safe = rough.solution.coefficients
+    visits = []
+    while (score := likelihood.score(coefficients)) is not None:
+        effects = score @ inverse
+        gain = float(effects @ effects)
+        if not gain < _WORTH_A_PASS * previous:
+            return coefficients if gain < previous else safe
+        visits.append(Visit(coefficients, score))
+        safe, coefficients = coefficients, coefficients + accelerated(inverse, visits)
+        if previous < inf and 3 * gain * gain / previous <= CONVERGED * _STRIDE * rough.objective:
+            break
+        previous = gain
+    return coefficients
