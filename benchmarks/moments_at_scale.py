@@ -2,15 +2,17 @@
 
     .venv/bin/python benchmarks/moments_at_scale.py [--rows N] [--text-ids]
 
-Needs Linux, and about 8 GB in the temporary folder. Each request gets a fresh server. Its peak is
-the sum of the kernel's high-water marks (VmHWM) of its processes, which count mapped pages too.
+Needs Linux, and about 8 GB in the temporary folder. Each request gets a fresh server. Memory is
+resident memory, mapped pages included: the kernel's high-water mark for the largest process, and
+the largest sum over all of the server's processes, sampled ten times a second.
 """
 
 import argparse
 import json
 import os
 import time
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -50,31 +52,44 @@ def write_ratings(path, rows, text_ids):
 
 def descendants(pid):
     for task in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             for child in (task / "children").read_text().split():
                 yield child
                 yield from descendants(child)
 
 
-def peak_megabytes():
-    lines = "".join(Path(f"/proc/{pid}/status").read_text() for pid in descendants(os.getpid()))
-    return sum(int(line.split()[1]) for line in lines.splitlines() if "VmHWM" in line) * 1024 / 1e6
+def usage():
+    """For each of the server's processes: seconds of CPU, and megabytes now and at its peak."""
+    found = {}
+    for pid in descendants(os.getpid()):
+        with suppress(OSError, IndexError):  # it has just ended
+            ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+            status = Path(f"/proc/{pid}/status").read_text()
+            sizes = [int(status.split(key)[1].split()[0]) * 1024e-6 for key in ("VmRSS:", "VmHWM:")]
+            found[pid] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), *sizes
+    return found
 
 
-def processor_seconds():
-    stats = [Path(f"/proc/{pid}/stat").read_text() for pid in descendants(os.getpid())]
-    ticks = [int(tick) for stat in stats for tick in stat.rpartition(")")[2].split()[11:13]]
-    return sum(ticks) / os.sysconf("SC_CLK_TCK")
-
-
-@contextmanager
-def measured(name, folder):
+def measured(name, folder, *request):
+    """The reply of a fresh server."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("ESTIMABLE_")}
-    with listening(estimable_command(), environment | {"ESTIMABLE_DATA_DIR": folder}) as service:
-        start, used = time.perf_counter(), processor_seconds()
-        yield service
-        spent = f"{time.perf_counter() - start:.1f} s ({processor_seconds() - used:.1f} s of CPU)"
-        print(f"{name}: {spent}, peak {peak_megabytes():,.0f} MB")
+    with (
+        listening(estimable_command(), environment | {"ESTIMABLE_DATA_DIR": folder}) as service,
+        ThreadPoolExecutor() as thread,
+    ):
+        used, start = usage(), time.perf_counter()
+        before, together = sum(cpu for cpu, _, _ in used.values()), 0
+        reply = thread.submit(service.send, *request)
+        while wait([reply], timeout=0.1).not_done:
+            used |= (now := usage())
+            together = max(together, sum(resident for _, resident, _ in now.values()))
+        seconds = time.perf_counter() - start
+        cpu, _, peaks = zip(*(used | usage()).values(), strict=True)
+    print(
+        f"{name}: {seconds:.1f} s ({sum(cpu) - before:.1f} s of CPU); peak {max(peaks):,.0f} MB "
+        f"in the largest process, {together:,.0f} MB in all {len(peaks)} together"
+    )
+    return json.loads(reply.result())
 
 
 def main():
@@ -86,18 +101,17 @@ def main():
         path, folder = Path(scratch, "ratings.parquet"), f"{scratch}/data"
         drawn = write_ratings(path, options.rows, options.text_ids)
         print(f"{options.rows:,} rows, {path.stat().st_size / 1e6:,.0f} MB of Parquet")
-        with measured("upload", folder) as service, path.open("rb") as file:
-            stored = json.loads(service.send("/v1/datasets", file, "application/octet-stream"))
+        with path.open("rb") as file:
+            stored = measured("upload", folder, "/v1/datasets", file, "application/octet-stream")
         request = {
             "data": {"dataset": stored["id"]},
             "formula": "rating ~ 1 + (1|customer) + (1|film)",
             "method": "moments",
         }
         for tables in ["components", "mean"], ["components", "mean", "effects"]:
-            with measured(", ".join(tables), folder) as service:
-                body = json.dumps(request | {"tables": tables}).encode()
-                reply = service.send("/v1/variance-components", body)
-    report(json.loads(reply)["tables"], drawn)
+            body = json.dumps(request | {"tables": tables}).encode()
+            reply = measured(", ".join(tables), folder, "/v1/variance-components", body)
+    report(reply["tables"], drawn)
 
 
 def report(tables, drawn):

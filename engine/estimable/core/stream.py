@@ -136,10 +136,12 @@ class _Distinct:
         self._numbers: Floats | None = None
         """Those to search, where they are not their own slots."""
         if isinstance(column, TextColumn):
-            self.slots = np.flatnonzero(column.counts)
+            seen = np.zeros(len(column.vocabulary.texts) + 1, bool)
+            for rows in _scan(data):
+                seen[column.codes[rows].astype(np.intp)] = True
+                _release(data, column.codes[rows])
+            self.slots, self.has_empty = np.flatnonzero(seen[:-1]), bool(seen[MISSING])
             self.cells = replace(column, codes=self.slots, whole=column.whole or column)
-            self.has_empty = bool(column.counts.sum() < data.n_rows)
-            _release(data, column.codes)
             return
         ids, others = _distinct_numbers(data, name, column.values)
         self.has_empty = bool(np.isnan(others).any())
@@ -160,6 +162,9 @@ class _Distinct:
                 np.minimum.at(first, self._slots_of(rows), np.arange(rows.start, rows.stop))
             rule(self.data.take(np.sort(first[self.slots])))
             raise
+        finally:
+            if isinstance(self.column, TextColumn):  # a rule may have counted all its rows
+                _release(self.data, self.column.codes)
 
     def reader(self, meanings: np.ndarray, empty: float) -> Callable[[slice], np.ndarray]:
         """For some rows, the meaning of each one's cell."""

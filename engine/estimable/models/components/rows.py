@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 BLOCK_ROWS = 2**17
 _LANES = 4
-_READ_AHEAD = 16  # blocks
+_READ_AHEAD = 8  # blocks
 _TABLED_CELLS = 2**20
 
 Group = tuple[int, ...]

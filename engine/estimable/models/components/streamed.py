@@ -33,7 +33,7 @@ from estimable.models.components.rows import (
 from estimable.models.components.sums import Sums, sums_of
 from estimable.models.request import ModelOptions
 
-HELD_BYTES = 640_000_000
+HELD_BYTES = 600_000_000
 """How much of the rows' level codes is kept between the passes for BLUPs."""
 
 
