@@ -66,7 +66,7 @@ def anova(request: AnovaRequest, data: Dataset, context: Context) -> AnovaTables
 
 def _cells(fit: Fit, confidence: float, context: Context) -> GroupMeans | None:
     model = fit.model
-    if not fit.design.factors or len(model.outcomes) > 1:
+    if not fit.design.factors or model.is_multinomial:
         return None
     if fit.design.offsets:
         groups = summarize_cells(model.frame, model.y, model.cells, model.weights)

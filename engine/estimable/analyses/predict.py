@@ -72,17 +72,15 @@ def predict(request: PredictRequest, data: Dataset, context: Context) -> Predict
         return [(outcome, evaluate(fit, own)) for outcome, own in fit.outcomes(functions)]
 
     rows, tables = frame.row_numbers(), []
-    variance, random = (
-        fit.observation_variance(_weights(fit, frame, context)),
-        fit.random_part(frame),
-    )
+    variance = fit.observation_variance(_weights(fit, frame, context))
+    random = fit.random_part(frame)
     blocks = map_blocks(of_block, row_blocks(frame.n_rows, 2 * len(fit.solution.kept)))
     for parts in zip(*blocks, strict=True):
         estimates = Estimates.concatenate([part for _, part in parts])
         explain_nulls(fit, estimates, lambda i: f"row {rows[i]}", context)
         low = high = None
         if variance is not None:
-            single = replace(estimates, std_error=np.hypot(estimates.std_error, np.sqrt(variance)))
+            single = estimates.of_one_observation(variance)
             low, high = single.confidence_interval(request.confidence)
         tables.append(
             Predictions(
@@ -125,7 +123,7 @@ def _new_frame(fit: Fit, new: Dataset, context: Context) -> Frame:
         raise Refusal(refusal.code, f"In `new_data`: {refusal.detail}", "/new_data") from None
     for note in reading.notes:
         context.note(note.code, f"In `new_data`: {note.message}")
-    for name in dict.fromkeys(name for c in fit.design.covariates for name in c.columns):
+    for name in fit.design.covariate_columns:
         seen, asked = fit.model.frame.numbers(name), frame.numbers(name)
         low, high = seen.min(), seen.max()
         if outside := np.count_nonzero((asked < low) | (asked > high)):

@@ -1,7 +1,7 @@
 """Factors: integer codes into a tuple of level names, and the cells that several of them form."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,6 +94,11 @@ def cross(factors: Mapping[str, Factor], n_rows: int) -> Cells:
         size *= len(factor.levels)
     keys, examples = _renumber(keys, size)
     return Cells(keys, len(examples), {name: f.take(examples) for name, f in factors.items()})
+
+
+def joined_names(factors: Iterable[Factor]) -> list[str]:
+    """Each row's levels, joined with ':'."""
+    return [":".join(cell) for cell in zip(*(factor.names() for factor in factors), strict=True)]
 
 
 def parent_of(inner: Cells, outer: Cells) -> Ints | None:

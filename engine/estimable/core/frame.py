@@ -11,7 +11,7 @@ from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
 from estimable.core.errors import Refusal, listing, quote
-from estimable.core.factor import Cells, Factor, Level, cross, example_rows
+from estimable.core.factor import Cells, Factor, Level, cross, example_rows, joined_names
 
 _GROUPS_LISTED = 20
 _LEVELS_COMPARED = 2_000
@@ -191,8 +191,6 @@ def _count_by_group(counted: Bools, factors: Mapping[str, Factor]) -> str:
         return ""
     rows = np.flatnonzero(counted)
     cells = cross({name: factor.take(rows) for name, factor in factors.items()}, len(rows))
-    groups = zip(*(factor.names() for factor in cells.factors.values()), strict=True)
-    counts = [
-        f"{n} in {':'.join(g)}" for n, g in zip(np.bincount(cells.codes), groups, strict=True)
-    ]
+    groups = zip(np.bincount(cells.codes), joined_names(cells.factors.values()), strict=True)
+    counts = [f"{n} in {group}" for n, group in groups]
     return ": " + ", ".join(counts[:_GROUPS_LISTED]) + ", …" * (len(counts) > _GROUPS_LISTED)

@@ -170,6 +170,10 @@ class Design:
         return [p for p in self.predictors if isinstance(p, Covariate)]
 
     @cached_property
+    def covariate_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for c in self.covariates for name in c.columns))
+
+    @cached_property
     def numeric_columns(self) -> list[str]:
         """The columns behind the covariates and offsets."""
         return list(dict.fromkeys(n for c in (*self.covariates, *self.offsets) for n in c.columns))

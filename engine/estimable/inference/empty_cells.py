@@ -6,6 +6,7 @@ import numpy as np
 
 from estimable.core.context import Context
 from estimable.core.errors import listing, quote
+from estimable.core.factor import joined_names
 from estimable.design.grid import all_cells, levels_of
 from estimable.design.predictors import cell_index
 from estimable.models.fit import Fit
@@ -23,12 +24,10 @@ def note_empty_cells(fit: Fit, context: Context) -> None:
         slots = all_cells(factors)
         empty = ~observed[cell_index(factors, list(slots.values()))]
         if empty.any():
-            names = [
-                levels_of(factor, slots).take(np.flatnonzero(empty)).names() for factor in factors
-            ]
+            names = joined_names(levels_of(f, slots).take(np.flatnonzero(empty)) for f in factors)
             context.note(
                 "empty_cells",
                 f"{quote(':'.join(factor.name for factor in factors))} has no rows in "
-                f"{listing([':'.join(cell) for cell in zip(*names, strict=True)], most=20)}. Tests "
-                "use only the comparisons that the filled cells allow.",
+                f"{listing(names, most=20)}. Tests use only the comparisons that the filled cells "
+                "allow.",
             )

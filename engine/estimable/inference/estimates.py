@@ -56,6 +56,10 @@ class Estimates:
         estimate, error = np.concatenate([[p.estimate, p.std_error] for p in parts], axis=1)
         return cls(estimate, error, df)
 
+    def of_one_observation(self, variance: Floats) -> "Estimates":
+        """For a new value that varies this much about each estimate."""
+        return Estimates(self.estimate, np.hypot(self.std_error, np.sqrt(variance)), self.df)
+
     def statistic(self, value: Floats | float = 0.0) -> Floats:
         return (self.estimate - value) / self._usable_error()
 

@@ -40,7 +40,7 @@ def breusch_pagan(model: Model, residuals: Floats) -> Test | None:
 def lack_of_fit(model: Model, residuals: Floats, rank: int, context: Context) -> Test | None:
     """The means of rows with equal predictors against the pure error among them."""
     frame, cells = model.frame, model.cells
-    for name in dict.fromkeys(name for c in model.design.covariates for name in c.columns):
+    for name in model.design.covariate_columns:
         values = frame.numbers(name)
         if len(distinct := np.unique(values)) == model.n:
             return None

@@ -35,6 +35,10 @@ class Model:
     def n(self) -> int:
         return int(self.frame.numbers("n").sum()) if self.frame.is_summary else self.frame.n_rows
 
+    @property
+    def is_multinomial(self) -> bool:
+        return len(self.outcomes) > 1
+
     @cached_property
     def target(self) -> Floats:
         """The response less the offset."""

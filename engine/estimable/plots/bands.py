@@ -1,7 +1,6 @@
 """A fitted curve over one covariate, with its confidence and prediction bands."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -41,10 +40,9 @@ _STEPS = 40
 
 def band_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
     """For each of the first covariates, with the others at their means."""
-    names = dict.fromkeys(name for covariate in fit.design.covariates for name in covariate.columns)
     plots = {}
     if len(fit.design.terms) <= _MOST_TERMS and len(fit.model.outcomes) <= _MOST_CURVES:
-        for name in list(names)[:_MOST_BANDS]:
+        for name in fit.design.covariate_columns[:_MOST_BANDS]:
             with suppress(Refusal):  # a transformation may be undefined between the data's values
                 plots[f"band: {name}"] = band_plot(fit, name, confidence)
     return plots
@@ -79,7 +77,7 @@ def band_plot(fit: Fit, name: str, confidence: float, weight_power: int | None =
     if others:
         remarks.append(f"Adjusted for {', '.join(others)}")
     codes = shown[0].read(model.frame) if shown else np.zeros(len(x), np.intp)
-    y = None if len(model.outcomes) > 1 else model.y
+    y = None if model.is_multinomial else model.y
     if others and fit.assumes_normality:
         y = fit.row_residuals().shown.copy()
         for code, curve in enumerate(curves.values()):
@@ -129,7 +127,7 @@ def calibration_plots(
 def _shown_factor(fit: Fit) -> list[Categorical]:
     """The first that is small enough for a curve to each level."""
     small = [f for f in fit.design.factors.values() if f.size <= _MOST_CURVES and not f.nesting]
-    return small[: len(fit.model.outcomes) <= 1]
+    return [] if fit.model.is_multinomial else small[:1]
 
 
 def _curves(fit: Fit, name: str, grid: Floats, shown: list[Categorical]) -> dict[str, Estimates]:
@@ -150,7 +148,6 @@ def _limits(
     mean = mean_columns(fit, curve, confidence)
     limits = {"x": grid, "mean": mean["mean"], "low": mean["mean_low"], "high": mean["mean_high"]}
     if variance is not None:
-        single = replace(curve, std_error=np.hypot(curve.std_error, np.sqrt(variance)))
-        wide = mean_columns(fit, single, confidence)
+        wide = mean_columns(fit, curve.of_one_observation(variance), confidence)
         limits |= {"pred_low": wide["mean_low"], "pred_high": wide["mean_high"]}
     return limits

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Bools, Floats
 from estimable.core.result import Plot
 from estimable.core.table import Table
 from estimable.inference.scales import difference_antilog, modelled_label
@@ -33,7 +33,7 @@ def forest(
     figures: tuple[Floats, Floats, Floats],
     remark: str,
     null: float | None = None,
-    significant: Floats | None = None,
+    significant: Bools | None = None,
     logarithmic: bool = False,
 ) -> Plot:
     """`figures` are the estimates and their two limits. An open end runs off with an arrow."""
@@ -52,7 +52,7 @@ def forest(
             tips = rows(label=np.array(names)[is_open], at=end[is_open])
             style = {"shape": f"triangle-{shape}", "size": 50}
             arrows.append(layer("point", tips, style, x=measure("at"), y=y))
-    solid = np.ones(len(kept), bool) if significant is None else significant[kept].astype(bool)
+    solid = np.ones(len(kept), bool) if significant is None else significant[kept]
     data = rows(label=names, estimate=estimate, low=low, high=high, significant=solid)
     x = measure("estimate", axis, type="log" if logarithmic else "linear", padding=12, nice=False)
     if logarithmic:
@@ -100,9 +100,9 @@ def inference_forest(
         lambda i: label(shown[i]),
         (estimate, low, high),
         remark,
-        1.0 if as_ratios else null,
-        (table.numbers("p_value")[shown] < 1 - confidence).astype(float),
-        as_ratios,
+        null=1.0 if as_ratios else null,
+        significant=table.numbers("p_value")[shown] < 1 - confidence,
+        logarithmic=as_ratios,
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
-from estimable.core.factor import Factor
+from estimable.core.factor import Factor, joined_names
 from estimable.core.result import Plot
 from estimable.design.functions import LinearFunctions
 from estimable.design.grid import levels_of
@@ -45,21 +45,20 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, factors: Mapping[str, Factor]) -> "Grouping":
-        cells = zip(*(factor.names() for factor in factors.values()), strict=True)
-        return cls(" × ".join(factors), [":".join(cell) for cell in cells])
+        return cls(" × ".join(factors), joined_names(factors.values()))
 
 
 def group_plots(table: GroupMeans, group: str, response: str, confidence: float) -> dict[str, Plot]:
     mean, low, high = map(table.numbers, ("mean", "conf_low", "conf_high"))
     across = Grouping(group, table.cells("level"))
     remark = f"{percent(confidence)} intervals, each from its own group"
-    return {"means": _means(f"Mean {response}", remark, response, (mean, low, high), across)}
+    return {"means": _means(f"Mean {response}", [remark], response, (mean, low, high), across)}
 
 
 def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
     """The observed cells. Intervals are drawn only where rows are independent and normal."""
     model = fit.model
-    if not fit.design.factors or len(model.outcomes) > 1:
+    if not fit.design.factors or model.is_multinomial:
         return {}
     means = mean_estimates(summarize_cells(model.frame, model.y, model.cells, model.weights))
     remark = f"{percent(confidence)} intervals, each from its own cell"
@@ -68,7 +67,7 @@ def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
     figures = (means.estimate, *means.confidence_interval(confidence))
     response = modelled_label(fit)
     plot = _means(
-        f"Observed means of {response}", remark, response, figures, *_axes(model.cells.factors)
+        f"Observed means of {response}", [remark], response, figures, *_axes(model.cells.factors)
     )
     return {"interaction" if len(model.cells.factors) > 1 else "means": plot}
 
@@ -89,7 +88,8 @@ def marginal_plot(
     across, colour = Grouping(" × ".join(of), levels), None
     if found[0].by is not None:
         by = [factor.name for factor in shown if factor.name not in of]
-        by += [fit.model.response.label] * (len(fit.model.outcomes) > 1)
+        if fit.model.is_multinomial:
+            by.append(fit.model.response.label)
         names = [family.by or "" for family in found for _ in family.means.labels]
         colour = Grouping(" × ".join(by), names)
         if len(found) > len(PALETTE) or (method and len(set(levels)) <= len(PALETTE)):
@@ -97,7 +97,7 @@ def marginal_plot(
     elif method is None:
         across, colour = _axes({f.name: levels_of(f, found[0].slots) for f in shown})
     others = [p.label for p in fit.design.predictors if p not in shown]
-    remarks = [
+    remarks: list[str | None] = [
         f"{percent(confidence)} intervals" + f", adjusted for {', '.join(others)}" * bool(others)
     ]
     if method and letters and any(letters):
@@ -106,14 +106,14 @@ def marginal_plot(
     title = f"Marginal means of {response}"
     title += f" ({method_name(method)})" if method and len(remarks) > 1 else ""
     figures = columns["mean"], columns["mean_low"], columns["mean_high"]
-    return _means(title, "\n".join(remarks), response, figures, across, colour, letters, not method)
+    return _means(title, remarks, response, figures, across, colour, letters, joined=not method)
 
 
 def trend_plots(
     fit: Fit, factor: Categorical, means: LinearFunctions, confidence: float
 ) -> dict[str, Plot]:
     """The means over the scores of an ordered factor."""
-    if len(fit.model.outcomes) > 1:
+    if fit.model.is_multinomial:
         return {}
     columns = mean_columns(fit, evaluate(fit, means), confidence)
     kept, thinned = thin_levels(columns["mean"], "means", _MOST_MEANS)
@@ -145,7 +145,7 @@ def _axes(factors: Mapping[str, Factor]) -> tuple[Grouping, Grouping | None]:
 
 def _means(
     title: str,
-    remark: str,
+    remarks: list[str | None],
     response: str,
     figures: tuple[Floats, Floats, Floats],
     across: Grouping,
@@ -153,7 +153,7 @@ def _means(
     letters: Sequence[str | None] | None = None,
     joined: bool = True,
 ) -> Plot:
-    mean, remarks = figures[0], list[str | None](remark.split("\n"))
+    mean = figures[0]
     kept, most = np.arange(len(mean)), MOST_LEVELS
     if colour:
         kept, thinned = _thin(colour, mean, kept, len(PALETTE))

@@ -22,7 +22,7 @@ _SIDES: list[Json] = [{"dx": 8, "align": "left"}, {"dx": -8, "align": "right"}, 
 
 def residual_plots(fit: Fit, of: Sequence[str]) -> dict[str, Plot]:
     residuals, model = fit.row_residuals(), fit.model
-    if len(model.outcomes) > 1:  # a multinomial residual has neither sign nor one fitted value
+    if model.is_multinomial:  # a multinomial residual has neither sign nor one fitted value
         return _influence(fit, residuals)
     plots = {"observed_fitted": _observed(fit, residuals.fitted)}
     if np.isnan(fit.covariance.dispersion):

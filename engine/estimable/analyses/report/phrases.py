@@ -16,10 +16,9 @@ WHY = "the notes say why"
 
 
 def within(by: str | None, request: Any, fit: Fit) -> str:
-    names = [
-        *getattr(request, "by", ()),
-        *[fit.model.response.label] * (len(fit.model.outcomes) > 1),
-    ]
+    names = list(getattr(request, "by", ()))
+    if fit.model.is_multinomial:
+        names.append(fit.model.response.label)
     return "" if by is None else f"for {':'.join(names)} = {by}, "
 
 
