@@ -284,3 +284,12 @@ def test_too_many_crossed_levels_are_pointed_to_moments():
     with pytest.raises(Refusal, match="moments") as caught:
         fitted(panel(n=40_000, levels=(7_000, 7_000)), "y ~ 1 + (1|g) + (1|h)")
     assert caught.value.code == "too_large"
+
+
+def test_fixed_terms_that_fit_exactly_give_their_estimates():
+    x = np.arange(12.0)
+    frame = pd.DataFrame({"x": x, "y": 2 + 0.3 * x, "g": list("abc") * 4})
+    answer = analyse("regression", frame, formula="y ~ x + (1|g)")
+    np.testing.assert_allclose(answer["coefficients"].estimate, [2, 0.3])
+    assert answer["coefficients"].p_value.isna().all()
+    assert [note.code for note in answer.notes] == ["perfect_fit"]

@@ -1,5 +1,7 @@
 """From a request to a fit of the kind that it describes."""
 
+from dataclasses import replace
+
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
@@ -28,7 +30,9 @@ def fit_model(model: Model) -> Fit:
     if model.random:
         _refuse(options.is_generalized, "A random term", "a `family` other than gaussian")
         _refuse(options.vcov != "classical", "A random term", "a robust `vcov`")
-        fit = fit_mixed(model)
+        # If the fixed terms leave nothing, every variance is 0 and that perfect fit is the answer.
+        ordinary = fit_linear(replace(model, random=()))
+        fit = fit_mixed(model, ordinary) if ordinary.deviance else ordinary
     elif options.family == "multinomial":
         _refuse(options.vcov != "classical", "The multinomial family", "a robust `vcov`")
         _refuse(bool(model.design.offsets), "The multinomial family", "an offset")

@@ -225,13 +225,13 @@ class MixedFit(Fit):
         return Uncertainty.of(self.point, self.model.options.df_method == "kenward_roger")
 
 
-def fit_mixed(model: Model) -> MixedFit:
+def fit_mixed(model: Model, ordinary: LinearFit | None = None) -> MixedFit:
     limits.MIXED_VALUES.check(model.n * (model.design.width + 4 * len(model.random)), "The model")
     limits.VARIANCE_PARAMETERS.check(
         sum(len(entries(min(t.effects.width, 20))) for t in model.random), "The model"
     )
     nested, crossed = lay_out(model)
-    ordinary = fit_linear(model)
+    ordinary = ordinary or fit_linear(model)
     if not (ordinary.deviance and ordinary.rank):
         detail = "The fixed terms leave no variation for the random ones. Remove the random terms."
         raise Refusal("invalid_design", detail)
