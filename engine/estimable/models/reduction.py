@@ -145,4 +145,10 @@ def _typical_rows(model: Model) -> Ints:
 def _weighted(columns: _Columns, weights: Floats | None) -> _Columns:
     if weights is None:
         return columns
-    return lambda rows: np.multiply(block := columns(rows), np.sqrt(weights[rows]), out=block)
+
+    def scaled(rows: slice) -> Floats:
+        block = columns(rows)
+        block *= np.sqrt(weights[rows])
+        return block
+
+    return scaled

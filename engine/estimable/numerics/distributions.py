@@ -21,16 +21,15 @@ def t_p_value(statistic: Floats, df: Floats | float, alternative: Alternative) -
 
 
 def _t_tail(t: Floats, df: Floats | float) -> Floats:
-    tail: Floats
     if np.size(t) < _MANY_STATISTICS or isinstance(df, np.ndarray) or not df > 0:
-        tail = special.stdtr(df, -t)
-        return tail
+        direct: Floats = special.stdtr(df, -t)
+        return direct
     beyond = ~(np.abs(t) < _LAST_KNOT)
     position = (np.where(beyond, 0, t) + _LAST_KNOT) * _KNOTS_PER_UNIT
     knot = position.astype(np.intp)
     position -= knot
     cubics = _log_tail_cubics(df)
-    tail = cubics[0].take(knot, mode="clip")
+    tail: Floats = cubics[0].take(knot, mode="clip")
     for coefficients in cubics[1:]:
         tail *= position
         tail += coefficients.take(knot, mode="clip")

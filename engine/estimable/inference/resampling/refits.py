@@ -12,11 +12,9 @@ from estimable.design.design import RandomTerm
 from estimable.design.functions import LinearFunctions
 from estimable.inference.resampling.counts import Grouping, Samples
 from estimable.inference.resampling.statistics import Statistics
-from estimable.models.covariance import Units, robust_covariance
+from estimable.models.covariance import robust_covariance
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_model
-from estimable.models.generalized.univariate import GeneralizedFit
-from estimable.models.linear import LinearFit
 from estimable.models.model import Model
 from estimable.models.request import Clustered
 
@@ -83,12 +81,7 @@ def _errors(fit: Fit, functions: LinearFunctions, clusters: list[str]) -> Floats
     """HC2 or clustered, summed over crossed factors; the model's own where it has no sandwich."""
     if np.isnan(fit.covariance.dispersion) or not fit.solution.rank:
         return np.zeros(len(functions))
-    units: Units
-    if isinstance(fit, LinearFit):
-        units = fit.row_units()
-    elif isinstance(fit, GeneralizedFit):
-        units = fit.units()
-    else:
+    if (units := fit.row_units()) is None:
         return fit.std_errors(functions)
     variance = np.zeros(len(functions))
     kinds: list[Clustered | str] = [Clustered(cluster=name) for name in clusters]

@@ -217,7 +217,7 @@ class Firth(ExponentialFamily):
         )
         if information.rank < self._most_information.rank:
             return Point(inf, lambda: np.empty(0))
-        penalty = _log_determinant(self._most_information) - _log_determinant(information)
+        penalty = self._most_information.log_determinant - information.log_determinant
 
         def triangle() -> Floats:
             # Each row gains half its leverage in successes, and half in failures.
@@ -246,7 +246,3 @@ class Firth(ExponentialFamily):
         """At probabilities of one half. Measured from here, the penalty is free of units."""
         weights = np.full(self.model.n, 0.25) if self.prior is None else self.prior / 4
         return solve(self._triangle(self.model.y, weights), design_columns(self.model.design))
-
-
-def _log_determinant(information: Solution) -> float:
-    return float(2 * np.log(np.abs(information.upper[:, information.kept].diagonal())).sum())

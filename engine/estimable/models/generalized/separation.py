@@ -30,10 +30,8 @@ class Separation:
 
     def confirmed(self, hints: Floats) -> "Separation | None":
         """With only those cases that a direction does separate. Likely directions go first."""
-        left, untried = (
-            np.flatnonzero(self.cases),
-            [h / np.linalg.norm(h) for h in hints if h.any()],
-        )
+        left = np.flatnonzero(self.cases)
+        untried = [hint / np.linalg.norm(hint) for hint in hints if hint.any()]
         while len(left):
             guessed = bool(untried)
             direction = untried.pop() if guessed else self._farthest(self._total(left), left)
@@ -113,9 +111,8 @@ def find_separation(
         fading = rest.fading(coefficients, step)
     of_all, of_rest = next(likelihood.guesses()), next(rest.guesses())
     whole = step_of(of_all, width, basis)[0]
-    if (rank := step_of(of_rest, width)[0].rank) == (
-        unconstrained := step_of(of_all, width)[0]
-    ).rank:
+    rank, unconstrained = step_of(of_rest, width)[0].rank, step_of(of_all, width)[0]
+    if rank == unconstrained.rank:
         return None
     directions = whole.inverse if basis is None else basis @ whole.inverse
     _, singular, vectors = np.linalg.svd(of_rest[:, -1 - width : -1] @ directions)

@@ -122,9 +122,9 @@ class GeneralizedFit(LikelihoodFit):
         return Residuals(fitted, deviance, deviance, pearson)
 
     def leverage(self) -> Floats:
-        return self.units().leverage(self.design, self.solution)
+        return self.row_units().leverage(self.design, self.solution)
 
-    def units(self) -> Units:
+    def row_units(self) -> Units:
         rows = self._rows
         return Units(self.model.frame, rows.weights, rows.residuals * np.sqrt(rows.weights))
 
@@ -179,7 +179,9 @@ def fit_generalized(model: Model) -> GeneralizedFit:
         return fit
     return replace(
         fit,
-        covariance=robust_covariance(model, solution, fit.units(), classical, model.options.vcov),
+        covariance=robust_covariance(
+            model, solution, fit.row_units(), classical, model.options.vcov
+        ),
     )
 
 
