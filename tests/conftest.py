@@ -14,8 +14,11 @@ import pytest
 from hypothesis import settings
 from starlette.testclient import TestClient
 
+from estimable.numerics.blocks import use_one_blas_thread
 from estimable_app.application import create_app
 from estimable_app.settings import Settings
+
+use_one_blas_thread()  # as in the service
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")

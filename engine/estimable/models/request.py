@@ -1,25 +1,19 @@
 """The fields that describe a model."""
 
-from math import prod
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimable.core.columns import TextColumn
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Level
-from estimable.core.limits import DESIGN_COLUMNS
 from estimable.core.request import Fields, Names
 from estimable.design.factorial import factorial_formula
-from estimable.design.formula import Formula, Variable, read_formula
+from estimable.design.formula import Formula, read_formula
 from estimable.design.options import FactorRequest
+from estimable.models.cost import seconds_to_fit
 from estimable.models.families import FAMILIES, Family, FamilyName, tweedie
 from estimable.models.links import LINKS, Link, LinkName
-
-_SECONDS_PER_PRODUCT = 2e-9
-_SECONDS_PER_TERM = 1e-3
-_ITERATIVE = 10
 
 
 class Clustered(Fields):
@@ -99,26 +93,12 @@ class ModelOptions(FactorRequest):
         return []
 
     def cost(self, data: Dataset) -> float:
-        named = set(self.named_factors())
-
-        def width(variable: Variable) -> int:
-            name = variable.column
-            column = data.columns[name] if name is not None and name in data.columns else None
-            if isinstance(column, TextColumn):
-                return len(column.vocabulary.texts)
-            is_factor = variable.role == "factor" or name in named
-            return data.n_rows if is_factor else variable.degree
-
-        formulas = self.formulas_to_fit()
-        columns, terms = 0, sum(len(formula.terms) for formula in formulas)
-        for formula in formulas:
-            widths = {variable: width(variable) for variable in formula.variables}
-            columns += sum(prod(map(widths.__getitem__, term)) for term in formula.terms)
-        columns = min(columns, DESIGN_COLUMNS.most)
-        one_pass = (data.n_rows + columns) * columns**2 * _SECONDS_PER_PRODUCT
-        if self.is_generalized or any(formula.random for formula in formulas):
-            return _ITERATIVE * (super().cost(data) + one_pass) + _SECONDS_PER_TERM * terms
-        return super().cost(data) + one_pass
+        factors, iterated = self.named_factors(), self.is_generalized
+        by_cells = self.vcov == "classical" and not iterated
+        fits = (
+            seconds_to_fit(f, data, factors, by_cells, iterated) for f in self.formulas_to_fit()
+        )
+        return super().cost(data) + sum(fits)
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:

@@ -1,0 +1,62 @@
+"""A rough upper estimate of a fit's seconds, from the formula and the columns' levels alone."""
+
+from collections.abc import Collection
+from math import prod
+
+from estimable.core.columns import TextColumn
+from estimable.core.dataset import Dataset
+from estimable.core.limits import CROSSED_EFFECTS, DESIGN_COLUMNS
+from estimable.design.formula import Formula, Variable
+
+_SECONDS_PER_PRODUCT = 1e-9
+_SECONDS_PER_ITERATED_TERM = 1e-3
+_ITERATIONS = 10
+_SAMPLED_ROWS = 4_096
+
+
+def seconds_to_fit(
+    formula: Formula, data: Dataset, factors: Collection[str], by_cells: bool, iterated: bool
+) -> float:
+    """`by_cells` if a model of factors alone would need no second pass over the rows."""
+    widths = {variable: _width(variable, data, factors) for variable in formula.variables}
+    columns = sum(prod(map(widths.__getitem__, term)) for term in formula.terms)
+    columns, rows = min(columns, DESIGN_COLUMNS.most), data.n_rows
+    if by_cells and not formula.random and all(widths[v] > v.degree for v in widths):
+        rows = min(prod(widths.values()), rows)
+    seconds = (rows + columns) * columns**2 * _SECONDS_PER_PRODUCT
+    if not (iterated or formula.random):
+        return seconds
+    per_iteration = seconds + data.n_rows * 100 * _SECONDS_PER_PRODUCT
+    crossed = _crossed_effects(formula, data) ** 3 * _SECONDS_PER_PRODUCT
+    return _ITERATIONS * per_iteration + crossed + _SECONDS_PER_ITERATED_TERM * len(formula.terms)
+
+
+def _crossed_effects(formula: Formula, data: Dataset) -> int:
+    """Those outside the largest hierarchy, which share one dense matrix."""
+    sizes = [
+        min(prod(_levels(str(v.column), data) for v in group), data.n_rows) * len(effects)
+        for effects, group in formula.random
+    ]
+    hierarchies = (
+        sum(size for size, term in zip(sizes, formula.random, strict=True) if top in term.group)
+        for top in {variable for term in formula.random for variable in term.group}
+    )
+    return min(sum(sizes) - max(hierarchies, default=0), CROSSED_EFFECTS.most)
+
+
+def _width(variable: Variable, data: Dataset, factors: Collection[str]) -> int:
+    name = variable.column
+    if name is None or name not in data.columns:
+        return data.n_rows if variable.role == "factor" else variable.degree
+    declared = variable.role == "factor" or name in factors
+    return _levels(name, data) if declared or isinstance(data.columns[name], TextColumn) else 1
+
+
+def _levels(name: str, data: Dataset) -> int:
+    if name not in data.columns:
+        return 1
+    if isinstance(column := data.columns[name], TextColumn):
+        return len(column.vocabulary.texts)
+    sample = column.values[:: data.n_rows // _SAMPLED_ROWS + 1].tolist()
+    distinct = len({value for value in sample if value == value})
+    return distinct if 4 * distinct <= 3 * len(sample) else data.n_rows

@@ -1,0 +1,32 @@
+"""The estimate that decides whether a request is queued."""
+
+import numpy as np
+import pytest
+
+from estimable.analyses.regression import RegressionRequest
+from estimable.core.columns import NumberColumn
+from estimable.core.dataset import Dataset
+
+ROWS = 500_000
+LEVELS = {"a": 4, "b": 5, "c": 6, "rater": 2_500, "item": 3_000}
+DATA = Dataset(
+    {
+        name: NumberColumn(np.random.default_rng(k).integers(k, size=ROWS) * 1.0)
+        for name, k in LEVELS.items()
+    },
+    ROWS,
+)
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_long"),
+    [
+        ("y ~ a*b*c", False),
+        ("y ~ a + (1|item/b)", False),
+        ("y ~ a + (1|item) + (1|rater)", True),
+        ("y ~ factor(item) + rater", True),
+    ],
+)
+def test_cost_follows_the_work_and_not_the_rows(formula, is_long):
+    cost = RegressionRequest(formula=formula, factors=["a", "b", "c"]).cost(DATA)
+    assert cost > 15 if is_long else cost < 3
