@@ -8,7 +8,7 @@ from estimable.core.columns import NumberColumn
 from estimable.core.dataset import Dataset
 
 ROWS = 500_000
-LEVELS = {"a": 4, "b": 5, "c": 6, "rater": 2_500, "item": 3_000}
+LEVELS = {"a": 4, "b": 5, "c": 6, "rater": 5_000, "item": 5_500}
 DATA = Dataset(
     {
         name: NumberColumn(np.random.default_rng(k).integers(k, size=ROWS) * 1.0)
