@@ -92,6 +92,8 @@ def _applies(table, row, column):
             return row["step"] > 0
         case "tests", "p_value" if table.startswith("diagnostics"):
             return row["method"] != "durbin_watson"
+        case "fitted", "estimate":  # of a row that was dropped
+            return False
         case "bilinear" | "precision", "p_value":
             return False
     return True

@@ -62,13 +62,20 @@ def mean_columns(
             "Some intervals reach 0 on the scale of the link, where the mean is infinite, so that "
             "limit is null. The log link avoids this.",
         )
+    mean = undo(link.mean(centre))
+    if context and np.isinf([mean] if link.one_sided else [mean, first, second]).any():
+        context.note(
+            "overflow",
+            "Some means or their limits are too large for a number on the response's own scale, "
+            "and are null. Read `estimate` and its interval, which are on the model's scale.",
+        )
     return MeanColumns(
         estimate=centre,
         std_error=estimates.std_error,
         df=estimates.df,
         conf_low=low,
         conf_high=high,
-        mean=undo(link.mean(centre)),
+        mean=mean,
         mean_low=np.minimum(first, second),
         mean_high=np.maximum(first, second),
     )

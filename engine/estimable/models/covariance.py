@@ -64,11 +64,13 @@ def robust_covariance(
     n, df_residual = model.n, model.n - solution.rank
     if isinstance(kind, Clustered):
         meat, clusters = _cluster_meat(model, solution, units, kind.cluster)
-        inflation = clusters / (clusters - 1) * (n - 1) / df_residual
+        inflation = clusters / (clusters - 1) * (n - 1) / max(df_residual, 1)
         df, blind = float(clusters - 1), None
     else:
         meat, blind = _row_meat(model, solution, units, _LEVERAGE_POWER[kind])
-        inflation, df = n / df_residual if kind == "HC1" else 1.0, classical.df
+        inflation, df = n / max(df_residual, 1) if kind == "HC1" else 1.0, classical.df
+    if not df_residual:  # every row is fitted exactly, so no residual tells of its variance
+        blind = solution.inverse
     root = solution.inverse @ meat.T * np.sqrt(inflation / classical.dispersion)
     return Covariance(root, classical.dispersion, df, robust=True, blind=blind)
 
