@@ -345,3 +345,10 @@ def test_each_analyte_has_its_own_claim():
     fields = {"responses": ["y", "x"], "nesting": "a", "claim": {"x": {"repeatability_sd": 1}}}
     table = analyse("precision", sample(), **fields)["precision"]
     assert list(table.p_value.notna()) == [False, False, True, False]
+
+
+@pytest.mark.parametrize("method", ["anova", "moments"])
+def test_levels_that_differ_only_in_case_are_noted(method):
+    data = pd.DataFrame({"lot": list("AAaaBB"), "y": [1.0, 2, 5, 7, 3, 4]})
+    answer = analyse("variance-components", data, formula="y ~ (1|lot)", method=method)
+    assert "similar_levels" in {note.code for note in answer.notes}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, islice
 
 import numpy as np
 
@@ -145,14 +145,14 @@ def drop_unused_levels(frame: Frame, context: Context) -> Frame:
             used = list(compress(factor.levels, occurs.tolist()))
             factors[name] = factor.recode(np.cumsum(occurs) - 1, used)
             note_unused(name, factor.levels, occurs, context)
-        _note_similar(name, factors[name].levels, context)
+        note_similar(name, factors[name].levels, context)
     return replace(frame, factors=factors)
 
 
-def _note_similar(name: str, levels: Sequence[str], context: Context) -> None:
+def note_similar(name: str, levels: Iterable[str], context: Context) -> None:
     """They may be typing slips, or genotypes such as AA and Aa, so they are kept apart."""
     spellings: dict[str, list[str]] = {}
-    for level in levels[:_LEVELS_COMPARED]:
+    for level in islice(levels, _LEVELS_COMPARED):
         spellings.setdefault(level.strip().casefold(), []).append(level)
     if similar := [level for same in spellings.values() if len(same) > 1 for level in same]:
         context.note(

@@ -6,6 +6,7 @@ and each block then only looks up what its cells mean.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +18,14 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
 from estimable.core.errors import Refusal, quote
 from estimable.core.factor import MISSING, Factor, Level, places_among
-from estimable.core.frame import Frame, note_censored, note_dropped, note_unused, require_any_rows
+from estimable.core.frame import (
+    Frame,
+    note_censored,
+    note_dropped,
+    note_similar,
+    note_unused,
+    require_any_rows,
+)
 
 _T = TypeVar("_T")
 
@@ -74,6 +82,7 @@ class Stream:
             note_dropped(self.data, kept, self.gaps, context)
         for name, levels in self.levels.items():
             note_unused(name, levels, occurs[name], context)
+            note_similar(name, compress(levels, occurs[name]), context)
 
     def _factors(self, rows: slice) -> dict[str, Factor]:
         return {name: Factor(read(rows), self.levels[name]) for name, read in self._codes.items()}
