@@ -1,8 +1,8 @@
 """Requests with answers from R and mpmath, to check the engine wherever it is installed.
 
 Each file in `cases/` holds named `data` sources and the `cases` that use them. An expected table is
-an object of columns: its key columns name every row in order, and the others are compared. A table of
-a report's section is named by the section's number: `2.means`.
+an object of columns: its key columns name every row in order, and the others are compared. A table
+of a report's section is named by the section's number: `2.means`.
 """
 
 from collections.abc import Iterator, Mapping
