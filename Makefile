@@ -1,6 +1,6 @@
 PYTHON ?= python3
 UV := .uv/bin/uv
-SYNC := $(UV) sync --frozen --inexact --quiet --no-python-downloads --python $(PYTHON)
+SYNC := $(UV) sync --frozen --inexact --compile-bytecode --quiet --no-python-downloads --python $(PYTHON)
 BIN := .venv/bin
 
 .PHONY: serve test lint bench openapi lock wheel
