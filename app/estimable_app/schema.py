@@ -27,6 +27,7 @@ from estimable_app.uploads import InlineUpload, UploadFields
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
+_FILE = {"type": "string", "format": "binary"}
 _CLOSED = ConfigDict(extra="forbid")
 _PREFER = {"$ref": "#/components/parameters/Prefer"}
 _IDEMPOTENCY_KEY = {"$ref": "#/components/parameters/IdempotencyKey"}
@@ -137,7 +138,7 @@ def _operation(analysis: Analysis[Any], bodies: list[Any], result: type[BaseMode
     summary, _, description = cleandoc(analysis.function.__doc__ or "").partition("\n\n")
     content: Json = {"application/json": {"schema": _ref(bodies[0]), "example": analysis.example}}
     if analysis.takes_data:
-        parts = {"data": {"type": "string", "format": "binary"}, "request": _ref(bodies[1])}
+        parts = {"data": _FILE, "request": _ref(bodies[1])}
         content["multipart/form-data"] = {
             "schema": {"type": "object", "properties": parts, "required": ["data", "request"]},
             "encoding": {"request": {"contentType": "application/json"}},
@@ -177,7 +178,10 @@ def _job_result(results: list[type[BaseModel]]) -> Json:
 
 
 def _answer(schema: Json) -> Json:
-    renderings = {form.media_type: {"schema": {"type": "string"}} for form in FORMATS.values()}
+    renderings = {
+        kind: {"schema": {"type": "string"} if kind.startswith("text/") else _FILE}
+        for kind in (form.media_type for form in FORMATS.values())
+    }
     notes = {
         "description": "The note codes, in a rendering of one table.",
         "schema": {"type": "string"},
@@ -197,15 +201,14 @@ def _rendering_parameters(tables: list[str]) -> list[Json]:
 
 
 def _upload() -> Json:
-    file = {"type": "string", "format": "binary"}
-    parts = {"data": file, "request": _ref(UploadFields)}
+    parts = {"data": _FILE, "request": _ref(UploadFields)}
     content = {
         "multipart/form-data": {
             "schema": {"type": "object", "properties": parts, "required": ["data"]},
             "encoding": {"request": {"contentType": "application/json"}},
         },
         "application/json": {"schema": _ref(InlineUpload)},
-        "application/octet-stream": {"schema": file},
+        "application/octet-stream": {"schema": _FILE},
     }
     read = {"content": {"application/json": {"schema": _ref(ReadOptions)}}}
     parameters = [

@@ -27,9 +27,13 @@ class CompareRequest(ModelOptions):
     def formulas_to_fit(self) -> list[Formula]:
         limits.FORMULAS.check(len(self.formulas))
         self.refuse_penalty()
-        formulas = [
-            with_response(read_formula(f), self.response, self.responses) for f in self.formulas
-        ]
+        formulas = []
+        for place, text in enumerate(self.formulas):
+            try:
+                formulas.append(with_response(read_formula(text), self.response, self.responses))
+            except Refusal as refusal:
+                detail = f"Model {place + 1}: {refusal.detail}"
+                raise Refusal(refusal.code, detail, f"/formulas/{place}") from None
         if len({formula.response.expression for formula in formulas if formula.response}) > 1:
             detail = "Models of different responses cannot be compared. Give all the same one."
             raise Refusal("invalid_request", detail, "/formulas")

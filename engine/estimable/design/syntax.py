@@ -85,7 +85,7 @@ def tokens(node: Node) -> list[str]:
 
 def _invalid(position: int | None, reason: str) -> Refusal:
     detail = f"The formula fails at position {(position or 0) + 1}: {reason}"
-    return Refusal("invalid_formula", detail)
+    return Refusal("invalid_formula", detail, "/formula")
 
 
 @cache
