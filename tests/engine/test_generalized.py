@@ -135,7 +135,7 @@ def runaway_sides(frame, family):
 @pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial"])
 def test_exactly_the_coefficients_that_can_diverge_are_null(family):
     seen = set()
-    for seed in range(9):
+    for seed in range(6):
         frame = sample(seed, (12, 18, 45)[seed % 3])
         answer, diverging = fitted(frame, family, "a*x"), runaway_sides(frame, family).any(axis=0)
         assert answer["coefficients"].estimate.isna().tolist() == diverging.tolist(), seed

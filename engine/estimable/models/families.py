@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimable.core.arrays import Floats
-from estimable.models.links import LinkName
+from estimable.models.links import LINKS, Link, LinkName
 
 FamilyName = Literal[
     "gaussian",
@@ -47,6 +47,8 @@ class Family(NamedTuple):
     """Whether y itself may lie at the ends of that range."""
     known_dispersion: bool = False
     extra_parameters: int = 1
+    canonical: Link | None = None
+    """The link whose slope is the variance, which spares some arithmetic."""
 
 
 def _y_log_ratio(y: Floats, mu: Floats) -> Floats:
@@ -100,9 +102,13 @@ _BINOMIAL = Family(
     lambda mu: mu * (1 - mu),
     lambda y, mu: 2 * (_y_log_ratio(y, mu) + _y_log_ratio(1 - y, 1 - mu)),
     highest=1.0,
+    canonical=LINKS["logit"],
 )
 _POISSON = Family(
-    ("log", "identity", "sqrt"), lambda mu: mu, lambda y, mu: 2 * (_y_log_ratio(y, mu) - (y - mu))
+    ("log", "identity", "sqrt"),
+    lambda mu: mu,
+    lambda y, mu: 2 * (_y_log_ratio(y, mu) - (y - mu)),
+    canonical=LINKS["log"],
 )
 _POWER_LINKS: tuple[LinkName, ...] = ("log", "identity", "inverse", "inverse_squared", "sqrt")
 
@@ -182,5 +188,8 @@ def negative_binomial(theta: float) -> Family:
         return float(weights @ saturated - total_deviance / 2)
 
     return FAMILIES["negative_binomial"]._replace(
-        variance=lambda mu: mu + mu * mu / theta, deviance=deviance, log_likelihood=log_likelihood
+        variance=lambda mu: mu + mu * mu / theta,
+        deviance=deviance,
+        log_likelihood=log_likelihood,
+        canonical=None,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from estimable.core.arrays import Bools, Floats
+from estimable.design.design import Readings, Term
 from estimable.models.covariance import Units
 from estimable.models.families import Family, Sample
 from estimable.models.generalized.likelihood import Likelihood, Point
@@ -23,7 +24,6 @@ from estimable.numerics.least_squares import Solution, solve
 _TAIL = 1e-5  # of a probability, beyond which 1 - μ has too few digits
 _NEGLIGIBLE = 1e-10
 _LARGEST_RESIDUAL = 1e14
-_FACTOR_COLUMNS = 24
 _SMALLEST_MEAN = 1e-100
 
 
@@ -65,19 +65,20 @@ class ExponentialFamily(Likelihood):
 
     def score(self, coefficients: Floats) -> Floats | None:
         design = self.model.design
-        if design.width > len(design.terms) + _FACTOR_COLUMNS:
-            return None  # `at` goes through the cells, and never forms these columns
 
         def of_block(block: slice) -> Floats:
-            x = design.encode(self.model.frame.block(block))
-            eta = coefficients @ x + self._offset[block] if design.offsets else coefficients @ x
+            eta = self._eta(coefficients, block)
             mu = self.link.mean(eta)
             pulls = self.model.y[block] - mu
-            pulls *= self.link.slope(eta, mu) / self.family.variance(mu)
-            score: Floats = x @ (pulls if self.prior is None else pulls * self.prior[block])
-            return score
+            if self.link is not self.family.canonical:
+                pulls *= self.link.slope(eta, mu) / self.family.variance(mu)
+            if self.prior is not None:
+                pulls *= self.prior[block]
+            frame = self.model.frame.block(block)
+            readings = {predictor: predictor.read(frame) for predictor in design.predictors}
+            return np.concatenate([_products(term, readings, pulls) for term in design.terms])
 
-        total: Floats = reduce_blocks(of_block, iadd, row_blocks(self.model.n, design.width))
+        total: Floats = reduce_blocks(of_block, iadd, self._blocks)
         return total
 
     def rows(self, coefficients: Floats) -> Rows:
@@ -136,7 +137,7 @@ class ExponentialFamily(Likelihood):
 
     @cached_property
     def _blocks(self) -> list[slice]:
-        return row_blocks(len(self.model.y), 12)
+        return row_blocks(len(self.model.y), 16)
 
     @cached_property
     def _offset(self) -> Floats:
@@ -174,7 +175,8 @@ class ExponentialFamily(Likelihood):
         if self.link.limits[0] == 0:
             mu = np.maximum(mu, _SMALLEST_MEAN)
         slope = self.link.slope(eta, mu)
-        weights = slope * (slope / self.family.variance(mu))
+        canonical = self.link is self.family.canonical
+        weights = slope if canonical else slope * (slope / self.family.variance(mu))
         deviance, residuals = self.family.deviance(y, mu), (y - mu) / slope
         if self.link.logs and not _TAIL < mu.min() <= mu.max() < 1 - _TAIL:
             far = np.flatnonzero((mu <= _TAIL) | (mu >= 1 - _TAIL))
@@ -194,6 +196,16 @@ class ExponentialFamily(Likelihood):
 
     def _triangle(self, target: Floats, weights: Floats) -> Floats:
         return triangle_for(replace(self._working_model, y=target, weights=weights))
+
+
+def _products(term: Term, readings: Readings, values: Floats) -> Floats:
+    """X'·values for one term, without forming the columns of a lone factor."""
+    if not term.predictors:
+        return np.array([values.sum()])
+    if len(term.predictors) == len(term.bases) == 1:
+        ((factor, basis),) = term.bases.items()
+        return basis.matrix() @ np.bincount(readings[factor], values, factor.size)
+    return np.asarray(term.encode(readings) @ values)
 
 
 def _in_tails(y: Floats, low: Floats, high: Floats, slope: Floats) -> tuple[Floats, Floats, Floats]:

@@ -17,7 +17,7 @@ _STRIDE = 32
 _ROWS_PER_COEFFICIENT = 50
 _FEWEST_ROWS = 2_000
 _ROUGH = 1e-6
-_WORTH_A_PASS = 0.03  # the share of the gain that a step may leave
+_WORTH_A_PASS = 0.2  # the share of the gain that a step may leave
 
 
 def subsample_guess(
