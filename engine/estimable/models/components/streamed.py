@@ -12,8 +12,9 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, unknown_column
 from estimable.core.factor import Factor
 from estimable.core.stream import Stream
-from estimable.design.expressions import Scalings, columns_in, evaluate
+from estimable.design.expressions import columns_in
 from estimable.design.formula import Formula, term_label
+from estimable.design.predictors import Covariate
 from estimable.models.assembly import has_own_variance
 from estimable.models.components.decomposition import Decomposition, LevelEffects
 from estimable.models.components.mean_squares import MeanSquares
@@ -82,9 +83,9 @@ def _open(
         codes = [factor.codes for factor in frame.factors.values()]
         if not frame.n_rows:
             return Block(np.empty(0), codes)
-        scalings: Scalings = {}
-        y = evaluate(response.expression, response.label, frame, scalings)
-        if scalings and data.n_rows > BLOCK_ROWS:
+        measured = Covariate(response)
+        y = measured.values(frame)
+        if measured.scalings and data.n_rows > BLOCK_ROWS:
             detail = f"{quote(response.label)} needs all rows at once. Leave out scale()"
             raise Refusal("unsupported", f"{detail}: it changes no `percent`.")
         return Block(y, codes)
