@@ -17,6 +17,7 @@ _SHAPES = {
     "skewed": lambda rng, group: np.exp(5 * rng.normal(size=len(group))),
 }
 _SCALES = [(1, 0)] * 6 + [(1e-9, 0), (1e9, 0), (1, 1e9), (300, 0), (1e-90, 0), (1e90, 0)]
+_SCALES += [(1e-300, 0), (1e-15, 1)]
 _RANGES = {
     "real": lambda values: values,
     "positive": lambda values: np.abs(values) + (values == 0),
@@ -46,7 +47,7 @@ def tables(draw, response="real"):
         shape = _SHAPES[draw(one_of(["noise"] * 4 + list(_SHAPES)))]
         scale, shift = draw(one_of(_SCALES))
         columns[name] = _RANGES[kind](1.0 * shape(rng, codes["a"]) * scale + shift).tolist()
-    weights = draw(one_of([[1, 2, 3], [0, 1, 1], [0.5, 1.5], [1e-8, 1, 1e8]]))
+    weights = draw(one_of([[1, 2, 3], [0, 1, 1], [0.5, 1.5], [1e-8, 1, 1e8], [1e-90, 1e90]]))
     columns["w"] = rng.choice(weights, rows).tolist()
     columns["n"] = (np.abs(columns["y"]) + rng.integers(0, 3, rows)).tolist()
     for name in draw(st.lists(one_of("yzxag"), max_size=2)):

@@ -24,6 +24,10 @@ NOTES_THAT_EXPLAIN_NO_NULL = {
     "adjusted_response",
     "extrapolation",
     "few_clusters",
+    "overdispersion",
+    "poisson_limit",
+    "singular_fit",
+    "split_failed",
 }
 
 
@@ -54,7 +58,8 @@ def check_answer(answer, validator, rendering="json"):
         explained = {n["split"] for n in notes if n["code"] not in NOTES_THAT_EXPLAIN_NO_NULL}
         for table, rows in result["tables"].items():
             for row in rows:
-                _check_row(f"{result['analysis']}.{table}", row, {row["split"], None} & explained)
+                splits = {None, result.get("split"), row["split"]}
+                _check_row(f"{result['analysis']}.{table}", row, splits & explained)
     form = FORMATS[rendering]
     if form.whole:
         assert form.whole(answer)

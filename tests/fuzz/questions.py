@@ -34,7 +34,7 @@ INTERCEPTS = ["(1|g)", "(1|g) + (1|h)", "(1|g/h)", "(1|g) + (1|g:a)"]
 RANDOM = [*INTERCEPTS, "(x|g)", "(x||g)", "(a|g)"]
 FAMILIES = [
     ("binary", fields({"family": ["binomial"]}, link=["probit", "cloglog", "log", "identity"])),
-    ("binary", fields({"family": ["binomial"], "firth": [True]}, link=["probit"])),
+    ("binary", fields({"family": ["binomial"], "firth": [True]})),
     ("count", fields({"family": ["binomial", "quasibinomial"], "trials": ["n"]})),
     ("count", fields({"family": ["poisson", "quasipoisson"]}, link=["log", "sqrt", "identity"])),
     ("count", fields({"family": ["negative_binomial"]}, link=["log", "sqrt"])),
@@ -72,12 +72,24 @@ def generalized(terms=FIXED):
 
 def mixed(terms=FIXED, random=RANDOM):
     repeated = fields({"response": ["y"], "subject": ["g"], "within": [["a"], ["a", "b"]]})
+    nested = {"a": {}, "g": {"random": True, "nested_in": ["a"]}}
+    declared = repeated | fields({"response": ["y"], "factors": [nested]})
     options = fields(df_method=["kenward_roger", "asymptotic"]) | fields(estimation=["ml"])
-    return merged(data(), formula("y", terms, random) | repeated, options, WEIGHTS)
+    return merged(data(), formula("y", terms, random) | declared, options, WEIGHTS)
+
+
+def summarized():
+    cell = fields({"n": [3, 1, 2, 10**9], "mean": SIZES, "sd": [0, *SPREADS]})
+    places = st.tuples(one_of(["a0", "a1", "a2"]), one_of(["b0", "b1"]))
+    records = st.dictionaries(places, cell, min_size=3).map(
+        lambda cells: {"summary": [{"a": a, "b": b} | c for (a, b), c in cells.items()]}
+    )
+    return merged(fields({"data": records, "formula": ["y ~ a*b", "y ~ a + b", "y ~ a"]}), VCOV)
 
 
 def model(terms=FIXED):
-    return st.one_of(merged(linear(terms), VCOV), generalized(terms), mixed(terms))
+    kinds = [merged(linear(terms), VCOV), generalized(terms), mixed(terms)]
+    return one_of([*kinds, *kinds, summarized()]).flatmap(lambda kind: kind)
 
 
 def without_formula(bodies):

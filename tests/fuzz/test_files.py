@@ -37,7 +37,7 @@ OPTIONS = st.just({}) | st.fixed_dictionaries(
     optional={
         "delimiter": one_of(",;\t |\\."),
         "decimal": one_of(".,"),
-        "encoding": one_of(["utf-8", "utf-16", "utf-32", "shift_jis", "utf-7", "unicode_escape"]),
+        "encoding": one_of(["utf-8", "utf-16", "utf-32", "shift_jis", "utf-7", "cp037"]),
         "header_row": st.integers(1, 4),
         "rows": st.integers(1, 3),
     },
@@ -147,3 +147,9 @@ def test_compressed_arrow_is_measured_before_it_is_unpacked(serve, new, coded):
     assert upload(serve(max_unpacked_bytes=1_100_000), content).status_code == 201
     cannot_be_unpacked = content.replace(b"\x28\xb5\x2f\xfd", bytes(4))
     assert_refused(upload(serve(max_unpacked_bytes=900_000), cannot_be_unpacked), "too_large")
+
+
+@pytest.mark.parametrize("encoding", ["unicode_escape", "raw_unicode_escape", "punycode", "idna"])
+def test_a_codec_that_is_no_character_set_is_refused(client, encoding):
+    reply = upload(client, b"y,a\n1,\\,\n", read={"encoding": encoding})
+    assert_refused(reply, "invalid_request", encoding)

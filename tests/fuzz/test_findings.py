@@ -36,3 +36,10 @@ def test_a_mean_that_overflows_is_noted(ask):
     tables, notes = ask("predict", columns, formula="log(y) ~ x", new_data=far)
     assert tables["predictions"][0]["mean"] is None
     assert "overflow" in notes
+
+
+def test_a_ratio_that_overflows_is_noted(ask):
+    columns = {"y": [1, 3, 7, 21], "x": [0, 1e-6, 2e-6, 3e-6]}
+    tables, notes = ask("regression", columns, formula="y ~ x", family="poisson")
+    assert tables["coefficients"][1]["ratio"] is None
+    assert "overflow" in notes

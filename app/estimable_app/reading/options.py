@@ -1,11 +1,15 @@
 """What a request may say about how to read a file."""
 
+import codecs
 from typing import Literal
 
 from pydantic import Field, field_validator
 
 from estimable.core.errors import quote
 from estimable.core.request import Fields
+
+# Python counts these among its text encodings, but no table is saved in one.
+_NOT_CHARACTER_SETS = {"unicode-escape", "raw-unicode-escape", "punycode", "idna"}
 
 
 class ReadOptions(Fields):
@@ -28,6 +32,8 @@ class ReadOptions(Fields):
     @classmethod
     def _is_known(cls, encoding: str | None) -> str | None:
         try:
+            if codecs.lookup(encoding or "utf_8").name in _NOT_CHARACTER_SETS:
+                raise LookupError
             b"text".decode(encoding or "utf_8", errors="replace")
         except (LookupError, ValueError):
             raise ValueError(f"{quote(encoding or '')} is not a known text encoding") from None

@@ -103,7 +103,7 @@ def posthoc(request: PosthocRequest, data: Dataset, context: Context) -> Posthoc
                     level_1=Factor(pairs.first, labels),
                     level_2=Factor(pairs.second, labels),
                     **pairs.columns,
-                    **ratio_columns(pairs.columns, difference_antilog(fit)),
+                    **ratio_columns(pairs.columns, difference_antilog(fit), context),
                 )
             )
         if request.plots:

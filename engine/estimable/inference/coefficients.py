@@ -67,7 +67,7 @@ def coefficient_table(
         outcome=outcomes,
         term=labels,
         **columns,
-        **ratio_columns(columns, link_antilog(fit)),
+        **ratio_columns(columns, link_antilog(fit), context),
         standardized=None if standardized is None else standardized[shown] * known,
     )
 

@@ -64,11 +64,7 @@ def mean_columns(
         )
     mean = undo(link.mean(centre))
     if context and np.isinf([mean] if link.one_sided else [mean, first, second]).any():
-        context.note(
-            "overflow",
-            "Some means or their limits are too large for a number on the response's own scale, "
-            "and are null. Read `estimate` and its interval, which are on the model's scale.",
-        )
+        _note_overflow("means", context)
     return MeanColumns(
         estimate=centre,
         std_error=estimates.std_error,
@@ -81,14 +77,23 @@ def mean_columns(
     )
 
 
-def ratio_columns(columns: InferenceColumns, antilog: _Undo | None) -> RatioColumns:
+def ratio_columns(
+    columns: InferenceColumns, antilog: _Undo | None, context: Context
+) -> RatioColumns:
     if antilog is None:
         return RatioColumns()
-    low = columns["conf_low"]
-    return RatioColumns(
-        ratio=antilog(columns["estimate"]),
-        ratio_low=np.where(np.isinf(low), np.nan, antilog(low)),
-        ratio_high=antilog(columns["conf_high"]),
+    logs = np.array([columns["estimate"], columns["conf_low"], columns["conf_high"]])
+    ratios = np.where(np.isinf(logs), np.nan, antilog(logs))
+    if np.isinf(ratios).any():
+        _note_overflow("ratios", context)
+    return RatioColumns(ratio=ratios[0], ratio_low=ratios[1], ratio_high=ratios[2])
+
+
+def _note_overflow(what: str, context: Context) -> None:
+    context.note(
+        "overflow",
+        f"Some {what} or their limits are too large for a number, and are null. Read `estimate` "
+        "and its interval, which are on the model's scale.",
     )
 
 
