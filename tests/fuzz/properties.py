@@ -15,7 +15,7 @@ SCALE = int(os.environ.get("TEST_FUZZ_SCALE", "1"))
 """Above 1, so many times the examples, and new ones on each run."""
 
 PROBABILITIES = {"p_value", "p_adjusted", "p_lower", "p_upper", "p_gg", "p_hf", "mauchly_p"}
-FIGURES = {"estimate", "std_error", "p_value", "mean", "mean_low", "mean_high"}
+FIGURES = {"estimate", "std_error", "p_value", "conf_low", "mean", "mean_low", "mean_high"}
 NOTES_THAT_EXPLAIN_NO_NULL = {
     "rows_dropped",
     "unused_level",
@@ -89,7 +89,13 @@ def _applies(table, row, column):
             return row["term"] != "Residuals"
         case "fit", "p_value":
             return row["df"] is not None
-        case "test", "estimate" if table.startswith("variance-test"):
+        case _, "conf_low" if row["conf_high"] is not None:  # one-sided
+            return False
+        case "components", "conf_low":
+            return row["variance"] != 0
+        case "comparisons" | "contrasts", "conf_low":  # holm and fdr have no intervals
+            return row["p_value"] is None
+        case "test", "estimate" | "conf_low" if table.startswith("variance-test"):
             return row["method"] in ("chi_square", "f_ratio")
         case "comparison", "p_value":
             return row["model"] > 1

@@ -43,3 +43,14 @@ def test_a_ratio_that_overflows_is_noted(ask):
     tables, notes = ask("regression", columns, formula="y ~ x", family="poisson")
     assert tables["coefficients"][1]["ratio"] is None
     assert "overflow" in notes
+
+
+@pytest.mark.parametrize("unit", [1e-90, 1e90])
+def test_satterthwaite_s_df_do_not_depend_on_a_covariate_s_unit(ask, unit):
+    def df(unit):
+        x = [unit * value for value in (1, 4, 2, 8, 5, 7)]
+        columns = {"y": [1, 2.5, 6, 7.5, 3, 5], "x": x, "g": list("ppqqrr")}
+        tables, _ = ask("regression", columns, formula="y ~ x + (1|g)")
+        return [row["df"] for row in tables["coefficients"]]
+
+    assert df(unit) == pytest.approx(df(1))

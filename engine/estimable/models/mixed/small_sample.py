@@ -39,8 +39,9 @@ class Uncertainty:
 
     def df(self, functions: LinearFunctions) -> Floats:
         identity = np.eye(self.changes.shape[1])
-        spread = sum(functions.inner(identity, change) ** 2 for change in self.changes)
-        return 2 * functions.inner(identity) ** 2 / spread
+        variance = functions.inner(identity)  # its square may overflow, so it divides first
+        spread = sum((functions.inner(identity, change) / variance) ** 2 for change in self.changes)
+        return np.divide(2, spread)
 
     def satterthwaite(self, matrix: Floats) -> float:
         """Fai and Cornelius's match of the mean, over independent one-df tests, as lmerTest."""
