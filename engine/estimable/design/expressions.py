@@ -86,40 +86,47 @@ def columns_in(expression: Expression) -> list[str]:
 
 def evaluate(expression: Expression, label: str, frame: Frame, scalings: Scalings) -> Floats:
     """The value on each row. A `scale()` that is not yet in `scalings` learns from these rows."""
+    values: Floats = _Evaluation(label, frame, scalings).value_of(expression)
+    return values
 
-    def value_of(part: Expression) -> Any:
+
+class _Evaluation(NamedTuple):
+    label: str
+    frame: Frame
+    scalings: Scalings
+
+    def value_of(self, part: Expression) -> Any:
         match part:
             case str():
-                return frame.numbers(part)
+                return self.frame.numbers(part)
             case Call("scale", argument):
-                values = np.broadcast_to(value_of(argument), frame.n_rows)
-                if part not in scalings:
-                    scalings[part] = _scaling(values, label)
-                return (values - scalings[part][0]) / scalings[part][1]
+                values = np.broadcast_to(self.value_of(argument), self.frame.n_rows)
+                if part not in self.scalings:
+                    self.scalings[part] = _scaling(values, self.label)
+                centre, sd = self.scalings[part]
+                return (values - centre) / sd
             case Call(function, argument):
-                return finite(part, _FUNCTIONS[function](value_of(argument)))
+                return self._finite(part, _FUNCTIONS[function](self.value_of(argument)))
             case Chain(first, rest):
-                values = value_of(first)
+                values = self.value_of(first)
                 for operator, operand in rest:
-                    values = finite(part, _OPERATORS[operator](values, value_of(operand)))
+                    values = self._finite(
+                        part, _OPERATORS[operator](values, self.value_of(operand))
+                    )
                 return values
-        return finite(part, np.float64(part))
+        return self._finite(part, np.float64(part))
 
-    def finite(part: Expression, values: Any) -> Any:
+    def _finite(self, part: Expression, values: Any) -> Any:
         if (defined := np.isfinite(values)).all():
             return values
-        row = int(np.argmin(defined))
-        cells = " and ".join(frame.cite(name, row) for name in dict.fromkeys(columns_in(part)))
+        row, names = int(np.argmin(defined)), dict.fromkeys(columns_in(part))
+        cells = " and ".join(self.frame.cite(name, row) for name in names) or "its constants"
+        fix = "Correct the value, leave out the row, or change the function, as in log(x + 1)."
         raise Refusal(
             "invalid_data",
-            f"{quote(label)} is undefined or infinite for {cells or 'its constants'}. Correct the "
-            "value, leave out the row, or change the transformation, as in log(x + 1)."
-            if frame.source
-            else f"{quote(label)} is undefined at {cells}. Set another value with `at`.",
+            f"{quote(self.label)} is undefined or infinite for {cells}. "
+            f"{fix if self.frame.source else 'Set another value with `at`.'}",
         )
-
-    values: Floats = value_of(expression)
-    return values
 
 
 def _scaling(values: Floats, label: str) -> tuple[float, float]:

@@ -3,13 +3,18 @@
 from collections.abc import Collection
 from math import prod
 
+import numpy as np
+
 from estimable.core.columns import TextColumn
 from estimable.core.dataset import Dataset
 from estimable.core.limits import CROSSED_EFFECTS, DESIGN_COLUMNS
 from estimable.design.formula import Formula, Variable
 
+HOPELESS_LEVELS = 10 * DESIGN_COLUMNS.most
+"""So far past the limit that a rough count of a fixed factor's levels will do."""
+
 _SECONDS_PER_PRODUCT = 1e-9
-_SECONDS_PER_ITERATED_TERM = 1e-3
+_SECONDS_PER_ITERATED_TERM = 5e-3
 _ITERATIONS = 10
 _SAMPLED_ROWS = 4_096
 
@@ -19,6 +24,9 @@ def seconds_to_fit(
 ) -> float:
     """`by_cells` if a model of factors alone would need no second pass over the rows."""
     widths = {variable: _width(variable, data, factors) for variable in formula.variables}
+    wide = {v.column for term in formula.terms for v in term if widths[v] > HOPELESS_LEVELS}
+    if any(_is_hopeless(name, data) for name in wide):
+        return 0.0  # the refusal comes before the fit, and should not wait in a queue
     columns = sum(prod(map(widths.__getitem__, term)) for term in formula.terms)
     columns, rows = min(columns, DESIGN_COLUMNS.most), data.n_rows
     if by_cells and not formula.random and all(widths[v] > v.degree for v in widths):
@@ -29,6 +37,16 @@ def seconds_to_fit(
     per_iteration = seconds + data.n_rows * 100 * _SECONDS_PER_PRODUCT
     crossed = _crossed_effects(formula, data) ** 3 * _SECONDS_PER_PRODUCT
     return _ITERATIONS * per_iteration + crossed + _SECONDS_PER_ITERATED_TERM * len(formula.terms)
+
+
+def _is_hopeless(name: str | None, data: Dataset) -> bool:
+    """By a count, since `_levels` only guesses at numeric codes."""
+    if name is None or name not in data.columns:
+        return False
+    if isinstance(column := data.columns[name], TextColumn):
+        return len(column.vocabulary.texts) > HOPELESS_LEVELS
+    sample = column.values[:: data.n_rows // (4 * HOPELESS_LEVELS) + 1]
+    return len(np.unique(sample)) > HOPELESS_LEVELS
 
 
 def _crossed_effects(formula: Formula, data: Dataset) -> int:

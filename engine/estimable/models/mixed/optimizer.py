@@ -12,6 +12,7 @@ from estimable.models.mixed.criterion import Point, Problem, entries
 from estimable.models.mixed.descent import descend, is_large
 
 _FEW_LEVELS = 15
+_ROWS_PER_PARAMETER = 10
 _RANDOM_STARTS, _ROWS_SEARCHED = 32, 1_000  # the fewer the rows, the more optima
 
 
@@ -40,9 +41,10 @@ def _search(first: Point) -> Point:
         yield Point(problem, [0 * covariance for covariance in first.covariances])
         slopes = any(term.term.effects.predictors for term in problem.terms)
         regular = optima and all(s.values[0] for optimum in optima for s in optimum.spectra)
+        ample = problem.df >= _ROWS_PER_PARAMETER * len(first.gradient)
         count = min(_RANDOM_STARTS, _ROWS_SEARCHED // max(problem.df, len(first.gradient) ** 2))
         generator = np.random.default_rng(0)
-        for _ in range(count if slopes and not regular else 0):
+        for _ in range(count if slopes and not (regular and ample) else 0):
             roots = [
                 generator.normal(size=(t.width, t.width)) * 10 ** generator.uniform(-1, 3, t.width)
                 for t in problem.terms
