@@ -56,7 +56,7 @@ def test_json_is_read_to_the_stated_depth(client):
 def refusal(client, body, most_bytes):
     tracemalloc.start()
     try:
-        reply = client.post("/v1/anova", json=body)
+        reply = client.post("/v1/anova", json=body, headers={"Prefer": "wait=0"})
         assert tracemalloc.get_traced_memory()[1] < most_bytes
     finally:
         tracemalloc.stop()
@@ -82,11 +82,19 @@ def test_a_vast_model_is_refused_before_it_is_built(client, fields, cause):
     assert cause in refusal(client, fields | {"data": data}, 20 * 2**20)
 
 
-def test_a_million_levels_are_refused_in_memory_of_their_own_size(client):
-    content = "y,g\n" + "".join(f"{row % 7},{row}\n" for row in range(1_000_000))
-    id = client.post("/v1/datasets", content=content, params={"expires_in": 600}).json()["id"]
-    body = {"response": "y", "factors": "g", "data": {"dataset": id}}
-    assert "design columns" in refusal(client, body, 200 * 2**20)
+def test_a_million_levels_are_refused_in_memory_of_their_own_size(serve):
+    client = serve(direct_seconds=3)  # nor does the refusal wait for a worker
+    content = "y,code,text\n" + "".join(f"{row % 7},{row},id{row}\n" for row in range(1_000_000))
+    id = client.post("/v1/datasets", content=content).json()["id"]
+    for factor in ("code", "text"):
+        body = {"response": "y", "factors": factor, "data": {"dataset": id}}
+        assert "design columns" in refusal(client, body, 200 * 2**20)
+
+
+def test_levels_without_a_complete_row_do_not_count(client):
+    columns = {"y": [1, 2, 4] + [None] * 50_000, "id": [f"id{row}" for row in range(50_003)]}
+    reply = client.post("/v1/anova", json={"formula": "y ~ id", "data": {"columns": columns}})
+    assert reply.json()["tables"]["anova"][1]["df"] == 2
 
 
 def test_each_key_has_its_own_room_to_store(serve):

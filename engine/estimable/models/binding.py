@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimable.core import limits
+from estimable.core.columns import TextColumn
 from estimable.core.context import Context
 from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
 from estimable.core.errors import Refusal, listing, quote, unknown_column
@@ -14,6 +16,7 @@ from estimable.design.expressions import columns_in
 from estimable.design.formula import Formula, Variable
 from estimable.design.predictors import Covariate, index_of
 from estimable.models.assembly import Assembly
+from estimable.models.cost import HOPELESS_LEVELS
 from estimable.models.model import Model
 from estimable.models.request import Clustered, ModelOptions
 from estimable.models.response import is_categorical
@@ -27,6 +30,8 @@ def bind(
     """A model for each formula, on the rows that are complete for them all."""
     variables = list(dict.fromkeys(v for formula in formulas for v in _predictors(formula)))
     factors = _factor_names(options, formulas, variables, data)
+    if data.n_rows > HOPELESS_LEVELS:
+        _refuse_ids(options, formulas, variables, factors, data, context)
     frame = _rows(options, formulas, variables, factors, data, context)
     if options.refuses_group_codes():
         for variable in variables:
@@ -90,6 +95,33 @@ def _factor_names(
         return data.is_text(variable.column) or data.is_summary
 
     return {v: v.column or v.label for v in variables if is_factor(v)}
+
+
+def _refuse_ids(
+    options: ModelOptions,
+    formulas: Sequence[Formula],
+    variables: Sequence[Variable],
+    factors: Mapping[Variable, str],
+    data: Dataset,
+    context: Context,
+) -> None:
+    """Before the levels of a fixed factor are sorted, which takes seconds for a million texts."""
+    fixed = {v for formula in formulas for term in formula.terms for v in term if v in factors}
+    wide = {
+        v: column
+        for v in fixed
+        if v.column
+        and isinstance(column := data.columns[v.column], TextColumn)
+        and len(column.vocabulary.texts) > HOPELESS_LEVELS
+    }
+    if not wide:
+        return
+    others = {v: name for v, name in factors.items() if v not in wide}
+    rest, unheard = [v for v in variables if v not in wide], Context(context.wanted, context.host)
+    rows = _rows(options, formulas, rest, others, data, unheard).places()
+    for column in wide.values():
+        if (levels := int(np.count_nonzero(column.take(rows).counts))) > HOPELESS_LEVELS:
+            limits.DESIGN_COLUMNS.check(levels, "The model")
 
 
 def _rows(
