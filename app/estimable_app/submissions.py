@@ -123,6 +123,8 @@ def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
     source = request.data
     if source.dataset is not None:
         data, digest, read = sources.stored(source.dataset, request.read)
+        if read.encoding == "utf-8":  # as for `csv` text; it is recognised without being named
+            read = read.model_copy(update={"encoding": request.read.encoding})
         return Submission(analysis, request, data, digest, sources, {"read": read.model_dump()})
     content = compact_json(fields["data"]) if source.csv is None else source.csv.encode()
     data = sources.load(source, request.read)

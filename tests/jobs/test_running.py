@@ -2,6 +2,7 @@
 
 import json
 import socket
+from unittest.mock import ANY
 
 import pytest
 
@@ -88,8 +89,8 @@ def test_a_refused_job_answers_as_the_direct_call(cluster, client):
     body = SHORT | {"formula": "y ~ absent"}
     direct, job = client.post("/v1/anova", json=body), cluster.ended(cluster.submit("anova", body))
     result = cluster.client.get(f"/v1/jobs/{job['id']}/result")
-    assert (job["status"], job["error"]) == ("failed", direct.json())
-    assert (result.status_code, result.content) == (422, direct.content)
+    assert (job["status"], job["error"] | {"request_id": ANY}) == ("failed", direct.json())
+    assert (result.status_code, result.json()) == (422, direct.json() | {"request_id": ANY})
 
 
 def test_events_follow_the_progress_to_the_end(cluster):
