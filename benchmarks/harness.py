@@ -97,20 +97,22 @@ class Service:
 @contextmanager
 def listening(command, env=None):
     """Runs a server whose command ends in its port."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = next(port for port in range(20_000, 30_000) if not _answers(port))  # plumber's range
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([*command, str(port)], env=env, **quiet) as server:
         try:
             for _ in range(600):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
+                if _answers(port):
+                    break
                 time.sleep(0.05)
             yield Service(port)
         finally:
             server.terminate()
+
+
+def _answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def estimable_command():
