@@ -34,6 +34,7 @@ def api(tmp_path_factory):
         "ESTIMABLE_DATA_DIR": str(tmp_path_factory.mktemp("workbench")),
         "ESTIMABLE_API_KEYS": f"tests:{KEY}",
         "ESTIMABLE_WORKERS": "1",
+        "ESTIMABLE_DIRECT_SECONDS": "0.3",  # or a quick machine needs no job for the long request
     }
     options = {"headers": {"Authorization": f"Bearer {KEY}"}, "trust_env": False, "timeout": 60}
     with (
