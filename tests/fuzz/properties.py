@@ -83,7 +83,7 @@ def _check_row(table, row, is_explained):
 
 
 def _applies(table, row, column):
-    """The contract leaves these cells null whatever the data."""
+    """These cells are null whatever the data."""
     match table.partition(".")[2], column:
         case "anova", "p_value":
             return row["term"] != "Residuals"

@@ -107,7 +107,8 @@ def test_what_another_process_parses_or_renders_is_the_same(client, monkeypatch)
         refused = client.post("/v1/datasets", json={"data": table(9), "colour": "red"})
         body = SHORT | {"data": {"dataset": stored["id"]}}
         answer = client.post("/v1/regression", json=body)
-        return stored["columns"], refused.json(), answer.content, answer.headers
+        headers = dict(answer.headers) | {"x-request-id": None}
+        return stored["columns"], refused.json() | {"request_id": None}, answer.content, headers
 
     here = exchange()
     monkeypatch.setattr(uploads, "LONG_JSON_BYTES", 0)

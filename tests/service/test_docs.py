@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import sys
 
 import pytest
 

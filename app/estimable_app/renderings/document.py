@@ -12,7 +12,7 @@ from estimable_app.submissions import Answer
 
 
 def as_json(answer: Answer) -> bytes:
-    """orjson writes NaN and infinity as null, as the contract wants."""
+    """orjson writes NaN and infinity as null."""
     result = answer.result
     document = _result(result) | {"provenance": vars(answer.provenance)}
     if CATALOG[result.analysis].sections:

@@ -137,7 +137,7 @@ class ExponentialFamily(Likelihood):
 
     @cached_property
     def _blocks(self) -> list[slice]:
-        return row_blocks(len(self.model.y), 16)
+        return row_blocks(len(self.model.y), 1)  # shorter passes would only trade the GIL
 
     @cached_property
     def _offset(self) -> Floats:
