@@ -77,7 +77,9 @@ class _Call:
             return None
         is_drawn = submission.request.plots or self.rendering.format.is_slow
         is_lengthy = submission.is_split or is_drawn
-        if is_light and cost < _SHORT_SECONDS and not is_lengthy:
+        # A loop that never rests would starve the threads, so short work joins their line.
+        is_crowded = self.request.app.state.turns.have_brief_work
+        if is_light and cost < _SHORT_SECONDS and not (is_lengthy or is_crowded):
             return self.rendering.respond(submission.answer())
 
         def respond() -> Response | Answer:

@@ -33,6 +33,10 @@ class Turns:
         async with self._own[owner][kind]:
             return await to_thread.run_sync(work, limiter=self._all[kind])
 
+    @property
+    def have_brief_work(self) -> bool:
+        return self._all["brief"].borrowed_tokens > 0
+
 
 def reading(size: int) -> Kind:
     """The kind of work that a body of so many bytes is to read."""
