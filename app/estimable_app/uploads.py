@@ -78,7 +78,7 @@ async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upl
             file.write(content)
 
         if media_type != b"multipart/form-data":
-            await _pump(request, keep)
+            await _pump(request, digest.update, file.write)
             return Upload(
                 draft, fields, digest.hexdigest(), may_be_inline=media_type == b"application/json"
             )
@@ -156,24 +156,27 @@ def _inline_fields(path: Path) -> dict[str, Any] | None:
     return body | {"data": source} if source and not is_column else None
 
 
-async def _pump(request: Request, write: Callable[[bytes], object]) -> None:
-    """A thread writes one burst of chunks while the next one arrives."""
+async def _pump(request: Request, *writers: Callable[[bytes], object]) -> None:
+    """A thread for each writer takes one burst of chunks while the next one arrives."""
     loop, chunks, size = asyncio.get_running_loop(), [], 0
 
-    def write_all(burst: list[bytes]) -> None:
+    def write_all(write: Callable[[bytes], object], burst: list[bytes]) -> None:
         for chunk in burst:
             write(chunk)
 
-    writing = loop.run_in_executor(None, write_all, [])
+    def start(burst: list[bytes]) -> asyncio.Future[list[None]]:
+        return asyncio.gather(*(loop.run_in_executor(None, write_all, w, burst) for w in writers))
+
+    writing = start([])
     try:
         async for chunk in request.stream():
             chunks.append(chunk)
             if (size := size + len(chunk)) >= _BURST_BYTES:
                 await writing
-                writing, chunks, size = loop.run_in_executor(None, write_all, chunks), [], 0
+                writing, chunks, size = start(chunks), [], 0
     finally:
         await writing
-    await loop.run_in_executor(None, write_all, chunks)
+    await start(chunks)
 
 
 @dataclass

@@ -148,3 +148,22 @@ def test_only_a_used_duplicate_fails_and_rows_count_data(client):
     assert analyse(client, text, "regression", formula="y ~ 1").status_code == 200
     assert_refused(analyse(client, text, formula="y ~ z"), "invalid_data", "'z'")
     assert_refused(analyse(client, text, formula="y ~ x"), "invalid_data", "row 3")
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"),
+    [
+        ("b,2", [1, 1.5, 2]),
+        ("b,nan", ["01", "1.50", "nan"]),
+        ("b,<0.05", ["01", "1.50", "<0.05"]),
+        ("b,12345678901234567", ["01", "1.50", "12345678901234567"]),
+        ("b,NA", [1, 1.5, None]),
+    ],
+)
+def test_a_late_cell_decides_as_an_early_one_would(client, late, expected):
+    found = columns(client, ("g,y\na,01\n" + "a,1.50\n" * 20 + late).encode())["y"]
+    assert [found[0], found[1], found[-1]] == expected
+
+
+def test_a_level_called_total_is_no_footer(client):
+    assert columns(client, b"g,y\na,1\nb,2\nTotal,3\nTotal,4\n")["y"] == [1, 2, 3, 4]

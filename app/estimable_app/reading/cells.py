@@ -120,6 +120,13 @@ def per_cell(chunk: Chunk, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     return changed.take(chunk.indices) if types.is_dictionary(chunk.type) else changed
 
 
+def are_exact(numbers: pa.Array) -> bool:
+    """Whether none is NaN, or so large that it may have lost a digit."""
+    values = numbers.to_numpy(zero_copy_only=False)
+    exact = (values > -EXACT_INTEGERS) & (values < EXACT_INTEGERS)
+    return bool(np.count_nonzero(exact) + numbers.null_count == len(values))
+
+
 def trimmed(texts: pa.Array) -> pa.Array:
     return pc.utf8_trim(texts, BLANKS)
 

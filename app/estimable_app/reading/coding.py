@@ -16,7 +16,7 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import FILE_MARKS
 from estimable.core.errors import quote
 from estimable.core.factor import MISSING
-from estimable_app.reading.cells import EXACT_INTEGERS, Chunk, as_texts, holds, per_cell, trimmed
+from estimable_app.reading.cells import Chunk, are_exact, as_texts, holds, per_cell, trimmed
 from estimable_app.reading.spelling import Spelling
 from estimable_app.reading.spool import Spool
 
@@ -43,7 +43,8 @@ class Coder:
         if self.place in self.spool.categorical:
             raise NotNumbers
         has_numbers = False
-        for numbers in self._in_parallel(self._numbers_in, self.spool.chunks(self.place)):
+        each = self._in_parallel if self.spool.has_text(self.place) else map
+        for numbers in each(self._numbers_in, self.spool.chunks(self.place)):
             values = numbers.to_numpy(zero_copy_only=False)
             has_numbers = has_numbers or not np.isnan(values).all()
             yield values
@@ -144,10 +145,11 @@ def _parse(texts: pa.Array) -> pa.Array:
         numbers = texts.cast(pa.float64())
     except pa.ArrowInvalid:
         raise NotNumbers from None
-    values = numbers.to_numpy(zero_copy_only=False)
-    all_small = np.count_nonzero(np.abs(values) < EXACT_INTEGERS) + numbers.null_count == len(texts)
     # Arrow takes nan, which is no mark; and long ids would merge as floats.
-    if not all_small and pc.match_substring_regex(texts, r"(?i)nan|^[-+]?\d{16,}$").true_count:
+    if (
+        not are_exact(numbers)
+        and pc.match_substring_regex(texts, r"(?i)nan|^[-+]?\d{16,}$").true_count
+    ):
         raise NotNumbers
     return numbers
 

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +16,7 @@ import pyarrow.csv
 
 from estimable.core.errors import Refusal, quote
 from estimable_app.reading import grid
-from estimable_app.reading.cells import BLANKS, holds, trimmed
+from estimable_app.reading.cells import BLANKS, are_exact, holds, per_cell, trimmed, written_texts
 from estimable_app.reading.grid import Header, Row
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
@@ -27,6 +28,8 @@ _LONGEST_LINE = 2**24
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**21
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t!#-/:-@|])"?[,;\t ]*\s*', re.IGNORECASE)
 _LINE_END = re.compile(rb"\r\n?|\n")
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 _COMMA_NUMBER = re.compile(r"\s*[-<>]?[0-9.]+(,[0-9]+)?\s*")
 
 
@@ -47,7 +50,7 @@ def read_delimited(path: Path, options: ReadOptions, spool: Spool) -> ReadOption
         try:
             if not first or options.rows or path.stat().st_size < LARGE_BYTES:
                 raise _NotClean
-            _add_blocks(spool, path, delimiter, header, width, first[0][0])
+            _add_large(spool, path, delimiter, header, first[0], options)
         except (_NotClean, pa.ArrowInvalid):
             spool.clear()
             grid.add_rows(spool, header, _even(chain(first, rows), header, width))
@@ -138,30 +141,61 @@ def _uneven(number: int, found: int, header: Header, width: int, start: str) -> 
     )
 
 
-def _add_blocks(
-    spool: Spool, path: Path, delimiter: str, header: Header, width: int, first_line: int
+def _add_large(
+    spool: Spool, path: Path, delimiter: str, header: Header, first: Row, options: ReadOptions
 ) -> None:
-    if width <= header.places[-1] or delimiter == " ":
+    """Arrow parses and codes each column as its first cell suggests, unless a later one forbids."""
+    line, cells = first
+    if len(cells) <= header.places[-1] or delimiter == " ":
         raise _NotClean
+    kinds = [pa.float64() if _PLAIN_NUMBER.fullmatch(cell) else _CODED for cell in cells]
+    if pa.float64() in kinds and delimiter != ";" and options.decimal != ",":
+        with suppress(_NotClean, pa.ArrowInvalid):
+            _add_blocks(spool, path, delimiter, header, kinds, line)
+            return
+        spool.clear()
+    _add_blocks(spool, path, delimiter, header, [pa.string()] * len(cells), line)
+
+
+def _add_blocks(
+    spool: Spool,
+    path: Path,
+    delimiter: str,
+    header: Header,
+    kinds: list[pa.DataType],
+    first_line: int,
+) -> None:
     spool.add_columns(header.names)
+    width, has_numbers = len(kinds), pa.float64() in kinds
     names = list(map(str, range(width)))
     # Each of Arrow's threads needs whole rows, and a wide table enough of them.
-    reading = pa.csv.ReadOptions(column_names=names, block_size=min(2**20 + 200 * width, 2**25))
+    reading = pa.csv.ReadOptions(column_names=names, block_size=min(2**21 + 200 * width, 2**25))
     parsing = pa.csv.ParseOptions(
         delimiter=delimiter, invalid_row_handler=_skip_if_blank(delimiter)
     )
     converting = pa.csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        column_types=dict(zip(names, kinds, strict=True)),
+        null_values=[""],
+        strings_can_be_null=True,
     )
     for block, has_quotes, is_ascii in _blocks(path, first_line, delimiter):
         converting.check_utf8 = not is_ascii
         for batch in pa.csv.read_csv(block, reading, parsing, converting).to_batches():
             columns = _without_blank_rows(batch).columns
-            if has_quotes and any(holds(column, "\r\n") for column in columns):
+            texts = [own for own in map(written_texts, columns) if own is not None]
+            if has_quotes and any(holds(column, "\r\n") for column in texts):
                 raise _NotClean  # a stray quotation mark may have swallowed rows
+            if has_numbers and any(map(_needs_spellings, columns)):
+                raise _NotClean
             if any(column.null_count < len(column) for column in columns[header.width :]):
                 raise _NotClean
             spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
+
+
+def _needs_spellings(column: pa.Array) -> bool:
+    """A comma puts the whole file's decimal mark in doubt. `nan` and long ids are no numbers."""
+    texts = written_texts(column)
+    return not are_exact(column) if texts is None else holds(texts, ",")
 
 
 def _blocks(path: Path, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool, bool]]:
@@ -202,8 +236,11 @@ def _skip_if_blank(delimiter: str) -> Callable[[Any], str]:
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     blank = None
     for column in batch.itercolumns():
-        texts = column if blank is None else column.take(blank)
-        places = pc.indices_nonzero(pc.equal(trimmed(texts), "").fill_null(True))
+        cells = column if blank is None else column.take(blank)
+        if pa.types.is_float64(cells.type):
+            places = pc.indices_nonzero(cells.is_null())
+        else:
+            places = pc.indices_nonzero(pc.equal(per_cell(cells, trimmed), "").fill_null(True))
         blank = places if blank is None else blank.take(places)
         if not len(blank):
             return batch

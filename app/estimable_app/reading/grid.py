@@ -97,7 +97,8 @@ def refuse_totals(spool: Spool, options: ReadOptions) -> None:
         if found < 0:
             continue
         label, row = tail[found].as_py(), spool.rows - len(tail) + found + 1
-        if sum(pc.equal(trimmed(t), label).true_count for t in spool.written(place)) == 1 < row:
+        texts = (per_cell(c, trimmed) for c in spool.chunks(place) if written_texts(c) is not None)
+        if sum(pc.equal(own, label).true_count for own in texts) == 1 < row:
             raise Refusal(
                 "invalid_data",
                 f"{quote(label)} in column {quote(spool.names[place])}, row {row:,} looks like the "

@@ -72,9 +72,12 @@ class Spool:
             else:
                 yield chunk
 
+    def has_text(self, place: int) -> bool:
+        return place in self._with_text
+
     def written(self, place: int) -> Iterator[pa.Array]:
         """The parts of a column that its source holds as text."""
-        if place in self._with_text:
+        if self.has_text(place):
             found = map(written_texts, self.chunks(place))
             yield from (texts for texts in found if texts is not None)
 
