@@ -28,7 +28,7 @@ from estimable.numerics.replicates import Draw
 _SIGN, _PICK, _WORKING_ROW, _REFIT_ROW, _REFIT = 20, 120, 300, 10_000, 6e7
 _STUDENTIZED, _ITERATIONS = 3, 6
 _CACHED_VALUES, _BATCH_VALUES = 200_000, 8_000_000
-_WEIGHTED_BATCH, _ERRORS_BATCH = 64, 8
+_WEIGHTED_BATCH, _ERRORS_BATCH, _SIGNS_BATCH = 64, 8, 96
 
 
 class Resampler(NamedTuple):
@@ -61,27 +61,29 @@ def resampler_for(statistics: Statistics, plan: Plan, studentized: bool) -> Resa
     n, rank = fit.model.n, fit.rank
     if isinstance(fit, LinearFit):
         limits.RESAMPLED_VALUES.check(n * rank)
-        errors = NewErrors(fit, statistics, studentized)
-        each = (_SIGN if scheme == "wild" else _PICK) + rank
+        held = len(statistics) * rank
+        batch = _batch(n, max(_ERRORS_BATCH, rank), max(n, held))
+        errors = NewErrors(fit, statistics, studentized, batch)
+        draw, each = errors.parametric if scheme == "parametric" else errors.residual, _PICK + rank
+        if scheme == "wild":
+            draw, each, batch = (
+                errors.wild,
+                _SIGN + rank,
+                _batch(n, _SIGNS_BATCH, max(n // 4, held)),
+            )
         each += studentized * (2 * each + min(len(statistics), rank**2))
-        return counted._replace(
-            draw={"wild": errors.wild, "parametric": errors.parametric}.get(
-                scheme, errors.residual
-            ),
-            operations=n * each + len(statistics) * rank,
-            batch=_batch(n, max(_ERRORS_BATCH, rank), max(n, len(statistics) * rank)),
-        )
+        return counted._replace(draw=draw, operations=n * each + held, batch=batch)
     if isinstance(fit, MixedFit) and scheme in ("model", "parametric"):
         effects = NewEffects(fit, statistics, studentized)
         return counted._replace(draw=effects.model if scheme == "model" else effects.parametric)
     if isinstance(fit, LikelihoodFit) and scheme == "parametric":
         simulate = simulator(fit)
 
-        def draw(generator: np.random.Generator, size: int) -> Floats:
+        def simulated(generator: np.random.Generator, size: int) -> Floats:
             whole = Samples.whole(plan.units, size)
             return counted.refit(replace(whole, responses=simulate(generator, size)))
 
-        return counted._replace(draw=draw)
+        return counted._replace(draw=simulated)
     others = "cluster, model or parametric" if fit.model.random else "case or parametric"
     detail = f"The `scheme` {scheme} needs the residuals of a linear model. Use {others}."
     raise Refusal("unsupported", detail, "/scheme")

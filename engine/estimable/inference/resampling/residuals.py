@@ -6,14 +6,15 @@ from math import sqrt
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, stretches
 from estimable.inference.resampling.products import Blocks, errors_from
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.linear import LinearFit
 
-_SIGNS = 1.0 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+_SIGNS: Floats = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), -1.0, 1.0)
 """The eight signs that a random byte stands for."""
+_SIGNED_ROWS = 1_024
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +24,25 @@ class NewErrors:
     fit: LinearFit
     statistics: Statistics
     studentized: bool
+    batch: int
+    """The replicates whose errors may be held at once."""
 
     def wild(self, generator: np.random.Generator, size: int) -> Floats:
+        """The signs stay packed, and are spread out only a cacheful at a time."""
         n = self.fit.model.n
-        octets = np.frombuffer(generator.bytes(size * -(-n // 8)), np.uint8)
-        signs = _SIGNS.take(octets, axis=0).reshape(size, -1)[:, :n]
+        octets = generator.bit_generator.random_raw((size, -(-n // 64))).view(np.uint8)
+
+        def signs(replicates: slice, rows: slice) -> Floats:
+            own = octets[replicates, rows.start // 8 : -(-rows.stop // 8)]
+            spread: Floats = _SIGNS.take(own, axis=0).reshape(len(own), -1)
+            return spread[:, : rows.stop - rows.start]
+
         if self.studentized:
-            return self.answer(np.multiply(signs, self._inflated, out=signs))
-        found: Floats = (signs @ self._pulls.T @ self.statistics.whitened.T)[:, None]
+            parts = (signs(part, slice(0, n)) for part in stretches(0, size, self.batch))
+            errors = (np.multiply(part, self._inflated, out=part) for part in parts)
+            return np.concatenate([*map(self.answer, errors)])
+        shift = sum(signs(slice(None), rows) @ pulls for rows, pulls in self._pulls)
+        found: Floats = (shift @ self.statistics.whitened.T)[:, None]
         return found
 
     def residual(self, generator: np.random.Generator, size: int) -> Floats:
@@ -72,8 +84,9 @@ class NewErrors:
         return self.fit.scaled_residuals * np.sqrt(self._inflation)
 
     @cached_property
-    def _pulls(self) -> Floats:
-        return self._basis * self._inflated
+    def _pulls(self) -> list[tuple[slice, Floats]]:
+        blocks = stretches(0, self.fit.model.n, _SIGNED_ROWS)
+        return [(rows, (self._basis[:, rows] * self._inflated[rows]).T) for rows in blocks]
 
     @cached_property
     def _pool(self) -> Floats:
