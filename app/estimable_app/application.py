@@ -40,6 +40,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             MemoryError: problems.on_memory_error,
         },
         lifespan=_lifespan,
+        telemetry={
+            "tracing": False,
+            "metrics": False,
+            "logs": False,
+        },  # it would record errors' text
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )

@@ -1,9 +1,11 @@
 """The `estimable` command. Each subcommand imports only what it needs, so as to start quickly."""
 
+import ctypes
 import gc
 import json
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
@@ -22,6 +24,7 @@ from estimable_app.settings import Settings
 
 _GRACE_SECONDS = 20
 _SWITCH_SECONDS = 0.001
+_M_ARENA_MAX = -8
 
 command = typer.Typer(
     help="Linear-model statistics behind one typed HTTP API.",
@@ -50,6 +53,7 @@ def serve(
     from estimable_app.application import create_app
 
     use_one_blas_thread()
+    _share_one_heap()
     app = create_app(settings)
     gc.freeze()
     gc.enable()
@@ -119,6 +123,12 @@ def _prepare(settings: Settings) -> None:
             logging.getLogger(__name__).warning(
                 "%s is no setting. %s", name, suggestion(name, known)
             )
+
+
+def _share_one_heap() -> None:
+    """glibc unmaps a thread's own heap after each request, and fresh pages are slow."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _settings() -> Settings:

@@ -11,6 +11,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.errors import Refusal, quote, unknown_column
 from estimable.core.factor import MISSING, Factor, level_name, natural_order
+from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.core.memo import Memo
 
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
@@ -33,6 +34,12 @@ class NumberColumn:
 
     def take(self, rows: Ints | slice) -> "NumberColumn":
         return NumberColumn(self.values[rows])
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Surely with no gap, and of a size that float64 can square."""
+        squares = np.einsum("i,i", self.values, self.values)
+        return bool(LARGEST_MAGNITUDE**-2 < squares < LARGEST_MAGNITUDE**2)
 
 
 @dataclass(frozen=True, eq=False)

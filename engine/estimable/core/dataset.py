@@ -74,10 +74,11 @@ class Dataset:
         censored = None
         if isinstance(column, TextColumn):
             values, censored = self._parse(name, column)
-        else:
-            is_statistic = self.is_summary and name in SUMMARY_COLUMNS
-            values = column.values if is_statistic else self._without_marks(column.values)
-        return Measured(values, self._check_range(name, values), censored)
+            column = NumberColumn(values)
+        elif self.missing and not (self.is_summary and name in SUMMARY_COLUMNS):
+            column = self._without_marks(column)
+        missing = None if column.is_plain else self._check_range(name, column.values)
+        return Measured(column.values, missing, censored)
 
     def factor(self, name: str, levels: Sequence[Level] | None = None, sort: bool = True) -> Factor:
         """A column's levels: in the declared order, the source's own, or else sorted.
@@ -104,10 +105,9 @@ class Dataset:
         values, sides = Vocabulary([level_name(mark) for mark in self.missing]).measurements
         return np.compress(sides == 0, values)
 
-    def _without_marks(self, values: Floats) -> Floats:
-        if self.missing and (marked := np.isin(values, self._mark_values())).any():
-            return np.where(marked, np.nan, values)
-        return values
+    def _without_marks(self, column: NumberColumn) -> NumberColumn:
+        marked = np.isin(column.values, self._mark_values())
+        return NumberColumn(np.where(marked, np.nan, column.values)) if marked.any() else column
 
     def _marked(self, column: TextColumn, as_numbers: bool) -> Bools:
         """Which texts stand for a missing value."""
@@ -156,9 +156,7 @@ class Dataset:
         return np.append(values, np.nan)[column.codes], np.append(bounds, False)[column.codes]
 
     def _check_range(self, name: str, values: Floats) -> Bools | None:
-        """Refuse what float64 cannot square, and find the missing rows. One pass if all is well."""
-        if LARGEST_MAGNITUDE**-2 < np.einsum("i,i", values, values) < LARGEST_MAGNITUDE**2:
-            return None
+        """Refuse what float64 cannot square, and find the missing rows."""
         missing = np.isnan(values)
         if not missing.all():
             largest = max(np.nanmax(values), -np.nanmin(values))

@@ -44,8 +44,8 @@ class Frame:
         return self.source is not None and self.source.is_summary
 
     def numbers(self, name: str) -> Floats:
-        rows = self.rows
-        return self.values[name][slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
+        values, rows = self.values[name], self.rows
+        return values[rows.start : rows.stop] if isinstance(rows, range) else values.take(rows)
 
     def block(self, rows: slice) -> "Frame":
         part = self.rows[rows]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from estimable.core import limits
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
 from estimable.core.memo import Memo
@@ -64,23 +64,12 @@ class Term:
         for predictor in self.predictors:
             part = readings[predictor]
             if isinstance(predictor, Categorical):
-                part = self._matrices[predictor].take(part, axis=1)
+                part = self.matrices[predictor].take(part, axis=1)
             if columns is not None:
                 part = part[:, None] * columns
                 part = part.reshape(part.shape[0] * part.shape[1], part.shape[2])
             columns = part
         return 1.0 if columns is None else columns
-
-    def combine(self, readings: Readings, coefficients: Floats) -> Floats:
-        combined: Floats
-        if len(self.predictors) == len(self.bases) == 1:
-            ((factor, matrix),) = self._matrices.items()
-            combined = (coefficients @ matrix)[readings[factor]]
-        elif self.width == 1:
-            combined = np.ravel(coefficients[0] * self.encode(readings))
-        else:
-            combined = coefficients @ self.encode(readings)
-        return combined
 
     def column_labels(self) -> list[str | None]:
         """None for a column that pads a parent with fewer children than the others."""
@@ -116,7 +105,7 @@ class Term:
         return f"{predictor.label}[{predictor.levels[level]}]" if level >= 0 else ""
 
     @cached_property
-    def _matrices(self) -> dict[Categorical, Floats]:
+    def matrices(self) -> dict[Categorical, Floats]:
         return {factor: basis.matrix() for factor, basis in self.bases.items()}
 
 
@@ -198,13 +187,11 @@ class Design:
             out[term.columns] = term.encode(readings)
         return out
 
-    def combine(self, frame: Frame, coefficients: Floats) -> Floats:
-        """Xβ, without forming the columns of a factor."""
-        total = np.zeros(frame.n_rows)
-        readings = {predictor: predictor.read(frame) for predictor in self.predictors}
-        for term in self.terms:
-            total += term.combine(readings, coefficients[term.columns])
-        return total
+    @cached_property
+    def parts(self) -> "Parts":
+        lone = [term for term in self.terms if len(term.predictors) == len(term.bases) == 1]
+        others = [term for term in self.terms if term not in lone]
+        return Parts(lone, self.subset(others), np.array(columns_of(others), dtype=np.intp))
 
     def offset(self, frame: Frame) -> Floats | float:
         return sum((offset.values(frame) for offset in self.offsets), 0.0)
@@ -217,6 +204,14 @@ class Design:
             kept.append(Term(term.predictors, term.bases, start, term.width))
         used = dict.fromkeys(predictor for term in kept for predictor in term.predictors)
         return Design(tuple(kept), tuple(used), self.offsets)
+
+
+class Parts(NamedTuple):
+    lone: list[Term]
+    """The terms that are one factor."""
+    rest: Design
+    places: Ints
+    """Of the rest's columns in the whole."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,12 @@ def _y_log_ratio(y: Floats, mu: Floats) -> Floats:
     return product
 
 
+def _binomial_deviance(y: Floats, mu: Floats) -> Floats:
+    if np.array_equal(y, y > 0):  # single trials need only one logarithm
+        return -2 * np.log(np.abs(y - 1 + mu))
+    return 2 * (_y_log_ratio(y, mu) + _y_log_ratio(1 - y, 1 - mu))
+
+
 def _binomial_likelihood(sample: Sample, deviance: float) -> float:
     mixed = (sample.y > 0) & (sample.y < 1)
     y, weights = sample.y[mixed], sample.weights[mixed]
@@ -100,7 +106,7 @@ def _inverse_gaussian_likelihood(sample: Sample, deviance: float) -> float:
 _BINOMIAL = Family(
     ("logit", "probit", "cloglog", "log", "identity"),
     lambda mu: mu * (1 - mu),
-    lambda y, mu: 2 * (_y_log_ratio(y, mu) + _y_log_ratio(1 - y, 1 - mu)),
+    _binomial_deviance,
     highest=1.0,
     canonical=LINKS["logit"],
 )

@@ -10,6 +10,7 @@ import numpy as np
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
+from estimable.design.block import linear_predictor
 from estimable.design.design import Term, columns_of
 from estimable.models.checks import breusch_pagan, lack_of_fit
 from estimable.models.covariance import Covariance, Units, robust_covariance
@@ -18,7 +19,6 @@ from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
 from estimable.models.request import Clustered
 from estimable.models.summaries import FitSummary, SumsOfSquares
-from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.least_squares import Solution, refine, solve
 from estimable.numerics.triangle import row_norms, triangle_of
 
@@ -89,12 +89,8 @@ class LinearFit(Fit):
 
         # The intercept may be huge, so it goes first, and its own rounding is taken out last.
         origin, slopes = self._split_intercept()
-
-        def of_block(rows: slice) -> Floats:
-            fitted = self.design.combine(model.frame.block(rows), slopes)
-            return (model.target[rows] - origin) - fitted
-
-        residuals = np.concatenate(map_blocks(of_block, row_blocks(model.n, self.design.width)))
+        residuals = model.target - origin
+        residuals -= linear_predictor(self.design, model.frame, slopes)
         if self.design.has_intercept:
             residuals -= np.average(residuals, weights=model.weights)
         return residuals
@@ -182,11 +178,7 @@ class LinearFit(Fit):
         if model.cells.count == self.solution.rank:
             return np.zeros(model.cells.count)
         origin, slopes = self._split_intercept()
-        fitted = map_blocks(
-            lambda rows: design.combine(model.cell_frame.block(rows), slopes),
-            row_blocks(model.cells.count, design.width),
-        )
-        left = model.groups.mean_from(origin) - np.concatenate(fitted)
+        left = model.groups.mean_from(origin) - linear_predictor(design, model.cell_frame, slopes)
         return left - design.has_intercept * float(np.average(left, weights=model.groups.weight))
 
     def _log_likelihood(self, sum_sq: float) -> float:

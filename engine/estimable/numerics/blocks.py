@@ -3,20 +3,22 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
+from threading import get_ident
 from typing import TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (has a BLAS of its own, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
-from estimable.core.arrays import stretches
+from estimable.core.arrays import Floats, stretches
 
 _T = TypeVar("_T")
 
 _BLOCK_VALUES = 400_000
 _BLOCK_ROWS = (1_024, 65_536)
 _CHUNKS = 16
+_PRODUCT_ROWS = 192
 
 
 def row_blocks(n_rows: int, width: int, fewest: int = 0) -> list[slice]:
@@ -39,6 +41,13 @@ def reduce_blocks(
     return reduce(combine, _in_threads(lambda c: reduce(combine, map(work, blocks[c])), chunks))
 
 
+def large_product(left: Floats, right: Floats) -> Floats:
+    product = np.empty((len(left), right.shape[1]))
+    blocks = stretches(0, len(left), _PRODUCT_ROWS) or [slice(0, 0)]
+    map_blocks(lambda rows: np.matmul(left[rows], right, out=product[rows]), blocks)
+    return product
+
+
 def use_one_blas_thread() -> None:
     """For a server: BLAS sums in an order that depends on its threads, and ours do not."""
     _libraries().limit(limits=1, user_api="blas")
@@ -49,11 +58,14 @@ def _in_threads(work: Callable[[slice], _T], parts: list[slice]) -> Iterator[_T]
         with np.errstate(all="ignore"):
             return work(part)
 
-    with (
-        _libraries().limit(limits=1, user_api="blas"),
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _CHUNKS)) as threads,
-    ):
-        yield from threads.map(quietly, parts)
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield from _threads(os.getpid(), get_ident()).map(quietly, parts)
+
+
+@lru_cache(maxsize=32)
+def _threads(process: int, caller: int) -> ThreadPoolExecutor:
+    """Kept, as new threads work on cold memory. Each caller has its own, so none waits in line."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _CHUNKS))
 
 
 @cache

@@ -10,9 +10,10 @@ from scipy.linalg import lapack
 from estimable.core.arrays import Bools, Floats
 from estimable.numerics.blocks import reduce_blocks, row_blocks
 
-# A cross-product loses twice the digits that QR does: at this condition number, six of sixteen.
-_GRAM_CONDITION = 1e3
+# A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
+_LARGEST_INFLATION = 1e4
 _PANEL = 16
+_NARROW, _STRIP_ROWS = 32, 512
 
 
 def triangle_of(matrix: Floats) -> Floats:
@@ -49,7 +50,7 @@ def well_conditioned_root(gram: Floats) -> Floats | None:
     scaled, failed = lapack.dpotrf(gram / np.outer(scale, scale), clean=True)
     # With unit columns, the longest row of the inverse is the root of the largest variance
     # inflation. It bounds the loss without growing with the number of columns.
-    if failed or not row_norms(invert(scaled)).max() < _GRAM_CONDITION / 10:
+    if failed or not row_norms(invert(scaled)).max() ** 2 < _LARGEST_INFLATION:
         return None
     root: Floats = scaled * scale
     return root
@@ -81,7 +82,16 @@ def correlation_of(root: Floats) -> Floats:
 
 
 def _gram(columns: Floats) -> Floats:
-    return columns @ columns.T
+    """Few columns go in short strips, for which BLAS has kernels that are twice as fast."""
+    width, whole = len(columns), columns.shape[1] // _STRIP_ROWS * _STRIP_ROWS
+    if width > _NARROW or not whole:
+        return columns @ columns.T
+    strips = columns[:, :whole].reshape(width, -1, _STRIP_ROWS).swapaxes(0, 1)
+    # The first row apart, or numpy would see a symmetric product and take the slow routine.
+    lower = (strips[:, 1:] @ strips.mT).sum(axis=0)
+    first = np.append(columns[0, :whole] @ columns[0, :whole], lower[:, 0])
+    gram: Floats = np.vstack([first, lower]) + _gram(columns[:, whole:])
+    return gram
 
 
 @lru_cache(maxsize=16)

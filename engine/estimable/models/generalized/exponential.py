@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from estimable.core.arrays import Bools, Floats
-from estimable.design.design import Readings, Term
+from estimable.design.block import DesignBlock, design_blocks, linear_predictor
 from estimable.models.covariance import Units
 from estimable.models.families import Family, Sample
 from estimable.models.generalized.likelihood import Likelihood, Point
@@ -54,7 +54,7 @@ class ExponentialFamily(Likelihood):
         weights, residuals = np.empty((2, len(self.model.y)))
 
         def fill(block: slice) -> tuple[float, float]:
-            rows = self._rows(self._eta(coefficients, block), block)
+            rows = self._rows_at(coefficients, block)
             weights[block], residuals[block] = rows.weights, rows.residuals
             # Under the other links the coefficients themselves carry the means' size.
             size = rows.weights.sum() if self.link.limits[0] == 0 else 0.0
@@ -64,25 +64,22 @@ class ExponentialFamily(Likelihood):
         return Point(deviance, lambda: self._triangle(residuals, weights), sqrt(abs(size)))
 
     def score(self, coefficients: Floats) -> Floats | None:
-        design = self.model.design
-
         def of_block(block: slice) -> Floats:
-            eta = self._eta(coefficients, block)
+            x = self._design(block)
+            eta = self._eta(x.times(coefficients), block)
             mu = self.link.mean(eta)
             pulls = self.model.y[block] - mu
             if self.link is not self.family.canonical:
                 pulls *= self.link.slope(eta, mu) / self.family.variance(mu)
             if self.prior is not None:
                 pulls *= self.prior[block]
-            frame = self.model.frame.block(block)
-            readings = {predictor: predictor.read(frame) for predictor in design.predictors}
-            return np.concatenate([_products(term, readings, pulls) for term in design.terms])
+            return x.transposed_times(pulls)
 
         total: Floats = reduce_blocks(of_block, iadd, self._blocks)
         return total
 
     def rows(self, coefficients: Floats) -> Rows:
-        parts = map_blocks(lambda b: self._rows(self._eta(coefficients, b), b), self._blocks)
+        parts = map_blocks(lambda block: self._rows_at(coefficients, block), self._blocks)
         return Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def guesses(self) -> Iterator[Floats]:
@@ -99,7 +96,8 @@ class ExponentialFamily(Likelihood):
         if self.prior is not None:
             fading &= self.prior > 0
         if fading.any():
-            rows, moves = self.rows(coefficients), self.model.design.combine(self.model.frame, step)
+            rows = self.rows(coefficients)
+            moves = linear_predictor(self.model.design, self.model.frame, step)
             negligible = rows.weights <= _NEGLIGIBLE * rows.weights.max()
             fading &= negligible | (self._sides * moves >= np.abs(rows.residuals) / 2)
         return fading
@@ -133,11 +131,11 @@ class ExponentialFamily(Likelihood):
             deviance = self.family.deviance(y[block], np.array([mean]))
             return float(deviance.sum() if self.prior is None else deviance @ self.prior[block])
 
-        return max(sum(map_blocks(of_block, self._blocks)), 0.0)
+        return max(sum(map_blocks(of_block, row_blocks(len(y), 1))), 0.0)
 
     @cached_property
     def _blocks(self) -> list[slice]:
-        return row_blocks(len(self.model.y), 1)  # shorter passes would only trade the GIL
+        return design_blocks(self.model.design, len(self.model.y))
 
     @cached_property
     def _offset(self) -> Floats:
@@ -162,8 +160,14 @@ class ExponentialFamily(Likelihood):
         sides: Floats = (y == highest).astype(np.float64) - (y == lowest)
         return sides
 
-    def _eta(self, coefficients: Floats, block: slice) -> Floats:
-        eta = self.model.design.combine(self.model.frame.block(block), coefficients)
+    def _design(self, block: slice) -> DesignBlock:
+        return DesignBlock(self.model.design, self.model.frame.block(block))
+
+    def _rows_at(self, coefficients: Floats, block: slice) -> Rows:
+        return self._rows(self._eta(self._design(block).times(coefficients), block), block)
+
+    def _eta(self, eta: Floats, block: slice) -> Floats:
+        """From Xβ, in place."""
         if self.model.design.offsets:
             eta += self._offset[block]
         if self.prior is not None and not self.prior[block].all():
@@ -196,16 +200,6 @@ class ExponentialFamily(Likelihood):
 
     def _triangle(self, target: Floats, weights: Floats) -> Floats:
         return triangle_for(replace(self._working_model, y=target, weights=weights))
-
-
-def _products(term: Term, readings: Readings, values: Floats) -> Floats:
-    """X'·values for one term, without forming the columns of a lone factor."""
-    if not term.predictors:
-        return np.array([values.sum()])
-    if len(term.predictors) == len(term.bases) == 1:
-        ((factor, basis),) = term.bases.items()
-        return basis.matrix() @ np.bincount(readings[factor], values, factor.size)
-    return np.asarray(term.encode(readings) @ values)
 
 
 def _in_tails(y: Floats, low: Floats, high: Floats, slope: Floats) -> tuple[Floats, Floats, Floats]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Bools, Floats
+from estimable.design.block import linear_predictor
 from estimable.design.design import Term
 from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance
@@ -124,7 +125,9 @@ class Multinomial(Likelihood):
 
     def _predictors(self, coefficients: Floats) -> Floats:
         design, frame = self.model.design, self.model.frame
-        eta = [design.combine(frame, part) for part in np.split(coefficients, self.equations)]
+        eta = [
+            linear_predictor(design, frame, part) for part in np.split(coefficients, self.equations)
+        ]
         return np.array([np.zeros(frame.n_rows), *eta])
 
     def _eta(self, coefficients: Floats, x: Floats, block: slice) -> Floats:

@@ -13,7 +13,8 @@ from estimable.models.generalized.likelihood import Likelihood
 from estimable.models.generalized.scoring import CONVERGED, Optimum, Visit, accelerated, maximize
 from estimable.models.model import Model
 
-_STRIDE = 32
+_STRIDE = 16
+_RUN = 32  # consecutive rows, which memory serves at once
 _ROWS_PER_COEFFICIENT = 50
 _FEWEST_ROWS = 2_000
 _ROUGH = 1e-6
@@ -23,14 +24,12 @@ _WORTH_A_PASS = 0.2  # the share of the gain that a step may leave
 def subsample_guess(
     model: Model, likelihood: Likelihood, likelihood_of: Callable[[Model], Likelihood]
 ) -> Floats | None:
-    count = model.n // _STRIDE
-    if count < max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * likelihood.width):
+    runs = model.n // (_STRIDE * _RUN)
+    if (count := runs * _RUN) < max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * likelihood.width):
         return None
-    # One row from each stretch, at random, since designs repeat themselves.
-    places = np.arange(count) * _STRIDE + np.random.default_rng(0).integers(_STRIDE, size=count)
-    chosen = np.zeros(model.n, dtype=bool)
-    chosen[places] = True
-    part = model.keep(chosen)
+    # One run from each stretch, at random, since designs repeat themselves.
+    chosen = np.arange(runs) * _STRIDE + np.random.default_rng(0).integers(_STRIDE, size=runs)
+    part = model.take((chosen[:, None] * _RUN + np.arange(_RUN)).ravel())
     # Gathered once: every pass over scattered rows would miss the cache again.
     values = {name: part.frame.numbers(name) for name in part.frame.values}
     part = replace(part, frame=Frame.of(count, values, part.frame.factors))

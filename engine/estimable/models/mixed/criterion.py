@@ -22,6 +22,7 @@ from scipy.linalg import lapack
 from estimable.core.arrays import Floats
 from estimable.models.mixed.crossproducts import CrossProducts, product
 from estimable.models.mixed.layout import Placed
+from estimable.numerics.blocks import large_product
 from estimable.numerics.triangle import back_solve
 
 # The crossed part's derivatives come through Λ₂⁻¹. This floor on Γ costs them about 1e-7.
@@ -176,7 +177,7 @@ class Point:
     def information(self) -> Floats:
         """tr(PVₐPV_b). It costs a large product for each nested parameter."""
         inverse, m, changes = self._inverse, self.m, self._nested_changes
-        solved, count = [inverse @ sandwich for sandwich in self._sandwiches], len(changes)
+        solved, count = [large_product(inverse, own) for own in self._sandwiches], len(changes)
         matrix = np.empty((len(self.traces),) * 2)
         matrix[:count, :count] = np.einsum("alij,blji->ab", changes, changes)
         before, after = product(self._shrunk, changes), self._entries_shrunk

@@ -14,6 +14,7 @@ from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Factor, cross
 from estimable.core.frame import Frame
+from estimable.design.block import linear_predictor
 from estimable.design.design import RandomTerm, Term
 from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance
@@ -211,7 +212,7 @@ class MixedFit(Fit):
         model, shift = self.model, self.solution.coefficients - self.ordinary.solution.coefficients
         left = (
             self.ordinary.residuals
-            - self.design.combine(model.frame, shift)
+            - linear_predictor(self.design, model.frame, shift)
             - self.random_part(model.frame)
         )
         scaled = left if model.weights is None else left * np.sqrt(model.weights)
