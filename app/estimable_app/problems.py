@@ -69,7 +69,7 @@ def validated(model: type[BaseModel], fields: dict[str, Any]) -> Any:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise InvalidFields(field_errors(error, fields)) from None
+        raise InvalidFields(field_errors(error, fields, model)) from None
 
 
 def problem_of(refusal: Refusal, status: int | None = None) -> Problem:

@@ -58,11 +58,12 @@ def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fie
     for key, value in fields.items():
         if isinstance(value, pd.DataFrame):
             fields[key] = Source.holding(dataset_of(value))
+    request_type = CATALOG[name].request_type
     try:
-        request = CATALOG[name].request_type.model_validate(fields)
+        request = request_type.model_validate(fields)
     except ValidationError as error:
         faults = "; ".join(
-            f"{pointer}: {detail}" for pointer, detail in field_errors(error, fields)
+            f"{pointer}: {detail}" for pointer, detail in field_errors(error, fields, request_type)
         )
         raise Refusal("invalid_request", faults) from None
     if not isinstance(data, Dataset):

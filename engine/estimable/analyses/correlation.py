@@ -65,6 +65,7 @@ class CorrelationTables(Tables):
 def correlation(request: CorrelationRequest, data: Dataset, context: Context) -> CorrelationTables:
     """Correlate each pair of columns: Pearson or Spearman, plain or partial."""
     data.require_rows("correlation")
+    request.require_factors(data)
     frame = complete_rows(data, request.given, {}, context)
     usable = frame.as_dataset()
     columns = {name: usable.numbers(name) for name in request.columns}

@@ -35,6 +35,7 @@ class DescribeTables(Tables):
 def describe(request: DescribeRequest, data: Dataset, context: Context) -> DescribeTables:
     """Describe the location, spread and shape of columns, by group."""
     data.require_rows("describe")
+    request.require_factors(data)
     declared = {name: request.declared_levels(name) for name in request.by}
     frame = drop_unused_levels(complete_rows(data, [], declared, context), context)
     cells = frame.cells(request.by)

@@ -13,10 +13,9 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells, Factor
-from estimable.core.request import Replicates, ResponseRequest, Seed
+from estimable.core.request import Replicates, Seed
 from estimable.core.table import Count, CountKey, Key, Number, Table, Tables
-from estimable.design.options import FactorRequest
-from estimable.inference.samples import read_cells
+from estimable.inference.samples import CellsRequest, read_cells
 from estimable.models.fit import Test
 from estimable.models.model import summarize_cells
 from estimable.numerics.first_component import reaches_shares
@@ -27,7 +26,7 @@ _GAPS_NAMED = 10
 _PIVOT_OPERATIONS = 100
 
 
-class NonadditivityRequest(ResponseRequest, FactorRequest):
+class NonadditivityRequest(CellsRequest):
     rows: str
     columns: str
     """`rows` and `columns` are two crossed factors, with data in every cell."""

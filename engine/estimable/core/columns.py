@@ -17,6 +17,9 @@ from estimable.core.memo import Memo
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""
 
+SHORTENED_BELOW = 1e15
+"""A level that is a larger number is an id too long for a float, and keeps its digits."""
+
 _NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?)"
 _MEASUREMENT = re.compile(rf"\s*(?:([<>≤≥])=?\s*)?({_NUMBER})\s*", re.IGNORECASE)
 _SIDES = {None: 0, "<": -1, "≤": -1, ">": 1, "≥": 1}
@@ -59,8 +62,17 @@ class Vocabulary:
 
     @cached_property
     def has_numbers(self) -> bool:
+        """Finite ones: beside `ctrl`, `inf` is a group."""
         values, sides = self.measurements
-        return bool((~np.isnan(values) & (sides == 0)).any())
+        return bool((np.isfinite(values) & (sides == 0)).any())
+
+    @cached_property
+    def respellings(self) -> list[str]:
+        """The texts that spell the same number as another does, such as 1.1 and 1.10."""
+        values, sides = self.measurements
+        places = np.flatnonzero((np.abs(values) < SHORTENED_BELOW) & (sides == 0))
+        _, value, counts = np.unique(values[places], return_inverse=True, return_counts=True)
+        return [self.texts[place] for place in places[counts[value] > 1].tolist()]
 
     @cached_property
     def as_plain_levels(self) -> Factor | None:

@@ -3,13 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from math import isfinite, isinf
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
-from estimable.core.columns import FILE_MARKS, Column, Columns, NumberColumn, TextColumn, Vocabulary
-from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.columns import (
+    FILE_MARKS,
+    SHORTENED_BELOW,
+    Column,
+    Columns,
+    NumberColumn,
+    TextColumn,
+    Vocabulary,
+)
+from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order
 from estimable.core.limits import LARGEST_MAGNITUDE
 
@@ -92,6 +101,14 @@ class Dataset:
             factor = self._text_factor(name, column, levels or (), sort)
         return factor if levels is None else self._declare(name, factor, levels)
 
+    def merged_texts(self, name: str, levels: Sequence[Level] | None) -> list[str]:
+        """Those that `factor` takes for one level with another."""
+        column = self.columns[name]
+        if isinstance(column, TextColumn) and column.vocabulary.has_numbers:
+            merges = self._is_read_by_value(column, levels or ())
+            return column.vocabulary.respellings if merges else []
+        return []
+
     def labels(self, name: str) -> list[str | None]:
         """Each row's text, without the cost of ordering levels."""
         column = self.columns[name]
@@ -127,6 +144,11 @@ class Dataset:
         counts = (column.whole or column).counts * ~self._marked(column, as_numbers=True)
         return bool(2 * counts[numeric].sum() > counts.sum())
 
+    def _is_read_by_value(self, column: TextColumn, declared: Sequence[Level]) -> bool:
+        """10.0 and 10 are one dose, unless both are declared, as the ids 1.1 and 1.10 may be."""
+        spelled = Vocabulary(list({level: None for level in declared if isinstance(level, str)}))
+        return self._mostly_numeric(column) and not spelled.respellings
+
     def _first_cell(self, name: str, column: TextColumn, texts: Bools) -> str:
         row = int(np.argmax(np.append(texts, False)[column.codes]))
         return f"{quote(column.vocabulary.texts[column.codes[row]])} in {self.cite(name, row)}"
@@ -135,10 +157,13 @@ class Dataset:
         values, sides = column.vocabulary.measurements
         used = (column.counts > 0) & ~self._marked(column, as_numbers=True)
         if (text := used & np.isnan(values)).any():
+            texts = list(compress(column.vocabulary.texts, text.tolist()))
             raise Refusal(
                 "invalid_data",
                 f"{self._first_cell(name, column, text)} is not a number. Correct it, or list it "
-                "in `missing`; if the column holds groups, name it in `factors`.",
+                "in `missing`; if the column holds groups, name it in `factors`."
+                + f" The column's texts are {listing(texts)}."
+                * (len(texts) > 1),
             )
         values, bounds = np.where(used, values, np.nan), used & (sides != 0)
         if not bounds.any():
@@ -189,12 +214,12 @@ class Dataset:
         if not numeric and (column.categorical or not sort):
             kept = np.where(used, used.cumsum() - 1, MISSING)
             return Factor(column.codes, ()).recode(kept, list(compress(texts, used.tolist())))
+        by_value = self._is_read_by_value(column, declared)
         names: dict[int, str] = {}
         order: dict[str, tuple[int, float, object]] = {}
         for i in np.flatnonzero(used).tolist():
-            is_number = not (sides[i] or np.isnan(values[i]))
-            # 10.0 and 10 are one dose, but ids too long for a float keep their digits.
-            shorten = is_number and numeric and abs(values[i]) < 1e15
+            is_number = not sides[i] and (isfinite(values[i]) or (numeric and isinf(values[i])))
+            shorten = is_number and by_value and abs(values[i]) < SHORTENED_BELOW
             names[i] = level_name(float(values[i])) if shorten else texts[i]
             order[names[i]] = (
                 0 if is_number else 1,

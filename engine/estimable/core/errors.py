@@ -68,7 +68,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def unknown_column(name: str, known: Iterable[str]) -> Refusal:
-    return Refusal("unknown_column", f"There is no column {quote(name)}. {suggestion(name, known)}")
+    fix = suggestion(name, known) + " For several, send a list, or repeat the form field." * (
+        "," in name
+    )
+    return Refusal("unknown_column", f"There is no column {quote(name)}. {fix}")
 
 
 def unknown_level(level: str, factor: str, known: Iterable[str]) -> Refusal:

@@ -108,6 +108,13 @@ def complete_rows(
     values = {name: column.values for name, column in measured.items()}
     frame = Frame(data.n_rows, values, coded, range(data.n_rows), data)
     note_censored(data, measured, coded, context)
+    for name, levels in factors.items():
+        if merged := data.merged_texts(name, levels):
+            context.note(
+                "merged_levels",
+                f"Levels of {quote(name)} that spell the same number count as one group: "
+                f"{listing(merged)}. To keep them apart, list them all in its `levels`.",
+            )
     if not gaps:
         return frame
     complete = np.ones(data.n_rows, dtype=bool)
@@ -127,8 +134,8 @@ def note_dropped(data: Dataset, kept: int, gaps: Sequence[str], context: Context
     if not kept:
         raise Refusal(
             "insufficient_data",
-            f"Every row has a missing value in {listing(gaps)}. Fill in the values, or "
-            "leave out the columns that lack most.",
+            f"Every row has a missing {'or censored ' * (data.censored == 'drop')}value in "
+            f"{listing(gaps)}. Fill in the values, or leave out the columns that lack most.",
         )
     context.note(
         "rows_dropped",

@@ -1,6 +1,6 @@
 """The fields that all analyses share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -77,7 +77,7 @@ class Fields(BaseModel):
 
 
 class Request(Fields):
-    confidence: float = Field(0.95, gt=0, lt=1)
+    confidence: float = Field(0.95, ge=1e-6, lt=1)
     """The level of every interval."""
     tables: Names | None = None
     """The tables wanted. Default: all but those that come on request only."""
@@ -153,6 +153,8 @@ class DataRequest(Request):
             raise ValueError("this analysis has no single response, so it takes no `responses`")
         if self.responses and getattr(self, "response", None) is not None:
             raise ValueError("give `response` or `responses`, not both")
+        if "" in (vars(self).get("response"), *self.responses):
+            raise ValueError("a response needs a name: give its column a header")
         return self
 
 
@@ -174,7 +176,9 @@ class ResponseRequest(DataRequest):
         return self
 
 
-def field_errors(error: ValidationError, body: Any) -> list[tuple[str, str]]:
+def field_errors(
+    error: ValidationError, body: Any, model: type[BaseModel]
+) -> list[tuple[str, str]]:
     """A JSON pointer into the body and a sentence, for each field at fault."""
     found: dict[str, list[str]] = {}
     for fault in error.errors(include_url=False, include_input=False)[:_MOST_ERRORS]:
@@ -188,5 +192,16 @@ def field_errors(error: ValidationError, body: Any) -> list[tuple[str, str]]:
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             message = "There is no such field"
-        found.setdefault(pointer, []).append(message[0].upper() + message[1:] + ".")
+            if len(fault["loc"]) == 1:
+                message += ". " + suggestion(str(fault["loc"][0]), _field_names(model))
+        stop = "" if message.endswith((".", "?")) else "."
+        found.setdefault(pointer, []).append(message[0].upper() + message[1:] + stop)
     return [(pointer, " Or: ".join(dict.fromkeys(messages))) for pointer, messages in found.items()]
+
+
+def _field_names(model: type[BaseModel]) -> Iterator[str]:
+    """With those of the objects that it always holds, such as `read.sheet`."""
+    for name, field in model.model_fields.items():
+        yield name
+        if isinstance(field.default, BaseModel):
+            yield from (f"{name}.{inner}" for inner in _field_names(type(field.default)))

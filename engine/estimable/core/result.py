@@ -1,7 +1,7 @@
 """What an analysis answers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from estimable.core.errors import Refusal
@@ -29,6 +29,9 @@ class Result:
     sections: Sequence["Section"] = ()
     summary: Sequence[str] = ()
     """The last two are a report's."""
+
+    def only(self, names: Collection[str]) -> "Result":
+        return replace(self, tables={n: t if n in names else None for n, t in self.tables.items()})
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ def read_expression(syntax: Syntax, node: Node) -> Expression:
     if node.data == "call":
         if symbols[0] in WHOLE_TERM_FUNCTIONS:
             raise syntax.refuse(node, "can stand only as a term of its own, right of the ~.")
+        if symbols[0] == "Error":
+            raise syntax.refuse(node, "is written as a random term here, such as (1|block/plot).")
         if symbols[0] not in (*_FUNCTIONS, "scale"):
             raise syntax.refuse(node, f"calls an unknown function. The functions are {_KNOWN}.")
         return Call(symbols[0], read_argument(syntax, node))

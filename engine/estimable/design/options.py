@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from estimable.core.dataset import Dataset
+from estimable.core.errors import unknown_column
 from estimable.core.factor import Level
 from estimable.core.request import DataRequest, Fields, Names
 
@@ -61,6 +63,12 @@ class FactorRequest(DataRequest):
 
     def options_for(self, column: str) -> FactorOptions:
         return self.factors.get(column, DEFAULT_OPTIONS)
+
+    def require_factors(self, data: Dataset) -> None:
+        """A mistyped name would silently leave the levels in their default order."""
+        for name in self.factors:
+            if name not in data.columns:
+                raise unknown_column(name, data.columns)
 
     def declared_levels(self, column: str) -> list[Level] | None:
         return self.options_for(column).levels

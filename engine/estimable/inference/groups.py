@@ -53,7 +53,8 @@ def note_degenerate(groups: Groups, labels: Sequence[str], context: Context) -> 
     if single := list(compress(labels, groups.count == 1)):
         context.note(
             "single_row",
-            f"What needs a group's own variance is null for one row: {listing(single)}.",
+            "A group of one row has no SD of its own, so figures that need one are null: "
+            f"{listing(single)}.",
         )
     if constant := list(compress(labels, (groups.count > 1) & (groups.sum_sq == 0))):
         context.note(

@@ -44,8 +44,17 @@ def scheffe(
     statistic: Floats, estimates: Estimates, dimension: int, alpha: float, alternative: Alternative
 ) -> tuple[Floats, Floats]:
     """p-values and critical values that hold for every contrast in a space of this dimension."""
-    dimension = max(dimension, 1)
-    if alternative != "two_sided":
-        statistic = np.maximum(statistic if alternative == "greater" else -statistic, 0)
-    p_value = f_tail(statistic**2 / dimension, dimension, estimates.df)
-    return p_value, np.sqrt(dimension * f_critical(alpha, dimension, estimates.df))
+    dimension, size = max(dimension, 1), np.maximum(in_direction(statistic, alternative), 0)
+    p_value = f_tail(size**2 / dimension, dimension, estimates.df)
+    return p_value, scheffe_critical(alpha, dimension, estimates.df)
+
+
+def scheffe_critical(alpha: float, dimension: int, df: Floats | float) -> Floats:
+    return np.sqrt(dimension * f_critical(alpha, dimension, df))
+
+
+def in_direction(statistic: Floats, alternative: Alternative) -> Floats:
+    """So that large values speak for the alternative."""
+    if alternative == "two_sided":
+        return np.abs(statistic)
+    return statistic if alternative == "greater" else -statistic

@@ -16,7 +16,14 @@ from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import cell_index, index_of
 from estimable.inference.estimates import Estimates, InferenceColumns, estimate, note_missing_errors
 from estimable.inference.marginal import Family
-from estimable.inference.multiplicity import Adjustment, adjust_p, alpha_each, scheffe
+from estimable.inference.multiplicity import (
+    Adjustment,
+    adjust_p,
+    alpha_each,
+    in_direction,
+    scheffe,
+    scheffe_critical,
+)
 from estimable.models.fit import Fit
 from estimable.models.linear import LinearFit, require_linear
 from estimable.models.model import summarize_cells
@@ -37,6 +44,16 @@ Method = Literal[
     "games_howell_residual",
     "dunnett",
 ]
+_BY_RANGE = ("tukey", "games_howell", "games_howell_residual")
+BY_MEANS = (*_BY_RANGE, "scheffe")
+"""The size of their family is its number of means; of the others', its number of pairs."""
+_ADJUSTMENTS: dict[Method, Adjustment] = {
+    "lsd": "none",
+    "bonferroni": "bonferroni",
+    "sidak": "sidak",
+    "holm": "holm",
+    "fdr": "fdr",
+}
 
 
 class Pairs(NamedTuple):
@@ -53,20 +70,27 @@ def all_pairs(method: Method, fit: Fit, family: Family, alpha: float, context: C
         estimates = _from_residuals(require_linear(fit, method), family, differences, estimates)
         note_missing_errors(fit, estimates, differences.label, context)
     known = ~np.isnan(estimates.estimate)
-    n_means = np.count_nonzero(np.bincount(np.concatenate([first[known], second[known]])))
-    statistic = estimates.statistic()
-    if method in ("tukey", "games_howell", "games_howell_residual"):
-        k = max(int(n_means), 2)
-        p_value = range_tail(np.abs(statistic) * sqrt(2), k, estimates.df)
-        critical = range_quantile(alpha, k, estimates.df) / sqrt(2)
+    statistic, count = estimates.statistic(), int(np.count_nonzero(known))
+    if method in BY_MEANS:
+        members = np.bincount(np.concatenate([first[known], second[known]]))
+        count = max(int(np.count_nonzero(members)), 2)
+    if method in _BY_RANGE:
+        p_value = range_tail(np.abs(statistic) * sqrt(2), count, estimates.df)
     elif method == "scheffe":
-        p_value, critical = scheffe(statistic, estimates, int(n_means) - 1, alpha, "two_sided")
+        p_value = scheffe(statistic, estimates, count - 1, alpha, "two_sided")[0]
     else:
-        assert method != "dunnett"
-        adjustment: Adjustment = "none" if method == "lsd" else method
-        p_value = adjust_p(adjustment, t_p_value(statistic, estimates.df, "two_sided"))
-        critical = t_critical(alpha_each(adjustment, alpha, int(known.sum())), estimates.df)
+        p_value = adjust_p(_ADJUSTMENTS[method], t_p_value(statistic, estimates.df, "two_sided"))
+    critical = critical_value(method, alpha, count, estimates.df)
     return Pairs(first, second, estimates.columns_with(statistic, p_value, critical, "two_sided"))
+
+
+def critical_value(method: Method, alpha: float, size: int, df: Floats | float) -> Floats:
+    """For |t| in a family of this size, by any method but Dunnett's. NaN for a stepwise one."""
+    if method in _BY_RANGE:
+        return range_quantile(alpha, size, df) / sqrt(2)
+    if method == "scheffe":
+        return scheffe_critical(alpha, size - 1, df)
+    return t_critical(alpha_each(_ADJUSTMENTS[method], alpha, size), df)
 
 
 def against_control(
@@ -125,10 +149,3 @@ def control_pairs(family: Family, control: Level | None, of: Sequence[str]) -> t
     labels = family.means.labels
     place = 0 if control is None else index_of(control, ":".join(of), labels)
     return np.delete(np.arange(len(labels)), place), np.full(len(labels) - 1, place)
-
-
-def in_direction(statistic: Floats, alternative: Alternative) -> Floats:
-    """So that large values speak for the alternative."""
-    if alternative == "two_sided":
-        return np.abs(statistic)
-    return statistic if alternative == "greater" else -statistic

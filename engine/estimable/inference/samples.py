@@ -15,7 +15,11 @@ from estimable.models.model import summarize_cells
 from estimable.numerics.groups import Groups
 
 
-class SampleRequest(ResponseRequest, FactorRequest):
+class CellsRequest(ResponseRequest, FactorRequest):
+    """An analysis of one column, in the cells of some factors."""
+
+
+class SampleRequest(CellsRequest):
     group: str | None = None
     """The column whose levels are the samples."""
     alternative: Alternative = "two_sided"
@@ -30,9 +34,10 @@ class Samples(NamedTuple):
 
 
 def read_cells(
-    request: ResponseRequest, factors: Sequence[str], data: Dataset, context: Context
+    request: CellsRequest, factors: Sequence[str], data: Dataset, context: Context
 ) -> tuple[Frame, Floats]:
     """The complete rows, and the response: from summary data, each cell's mean."""
+    request.require_factors(data)
     columns = SUMMARY_COLUMNS if data.is_summary else [request.measured]
     levels = {name: request.declared_levels(name) for name in factors}
     frame = drop_unused_levels(complete_rows(data, columns, levels, context), context)

@@ -113,8 +113,13 @@ def response_inverse(fit: Fit) -> _Undo:
     match fit.model.response.variable.expression:
         case Call(function, str()) if function in _INVERSES:
             return _INVERSES[function]
-        case Call(function, Chain(str(), [("+", float(shift))])) if function in _INVERSES:
-            return lambda values: _INVERSES[function](values) - shift
+        case Call(
+            function,
+            Chain(str(), [("+" | "-" as sign, float(shift))])
+            | Chain(float(shift), [("+" as sign, str())]),
+        ) if function in _INVERSES:
+            added = shift if sign == "+" else -shift
+            return lambda values: _INVERSES[function](values) - added
     return np.positive
 
 

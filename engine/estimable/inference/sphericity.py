@@ -163,7 +163,7 @@ def _corrected(
 
 
 def _mauchly(error: Floats, n: int, cells: int) -> float:
-    """With Box's second-order term, as R has it."""
+    """With Box's second-order term as R has it: with 3·cells, where the textbook has 3q."""
     q = len(error)
     sign, log_w = np.linalg.slogdet(error)
     if not 1 < q <= n or sign <= 0:

@@ -33,6 +33,7 @@ def bind(
     if data.n_rows > HOPELESS_LEVELS:
         _refuse_ids(options, formulas, variables, factors, data, context)
     frame = _rows(options, formulas, variables, factors, data, context)
+    _note_unused_covariates(options, formulas, variables, context)
     if options.refuses_group_codes():
         for variable in variables:
             if variable not in factors and variable.column not in options.named_covariates():
@@ -87,6 +88,12 @@ def _factor_names(
             raise unknown_column(name, data.columns)
     groups = {v for formula in formulas for term in formula.random for v in term.group}
 
+    if slopes := [v.label for v in groups if v.role == "plain" and v.column in options.covariates]:
+        detail = f"{listing(slopes)} is in `covariates`, but a column after a | is a factor."
+        raise Refusal(
+            "invalid_request", f"{detail} After the |, put it in factor().", "/covariates"
+        )
+
     def is_factor(variable: Variable) -> bool:
         if variable.role == "factor" or variable in groups or variable.column in named:
             return True
@@ -95,6 +102,24 @@ def _factor_names(
         return data.is_text(variable.column) or data.is_summary
 
     return {v: v.column or v.label for v in variables if is_factor(v)}
+
+
+def _note_unused_covariates(
+    options: ModelOptions,
+    formulas: Sequence[Formula],
+    variables: Sequence[Variable],
+    context: Context,
+) -> None:
+    if not options.covariates:
+        return
+    others = [v for f in formulas for v in (*f.offsets, f.response) if v]
+    used = {name for v in (*variables, *others) for name in columns_in(v.expression)}
+    if unused := [name for name in options.covariates if name not in used]:
+        context.note(
+            "unused_covariate",
+            f"The model is not adjusted for {listing(unused)}, which `covariates` names but no "
+            "term holds. Add it to the formula, or to `terms`.",
+        )
 
 
 def _refuse_ids(
@@ -149,11 +174,14 @@ def _rows(
         if any(formula.random for formula in formulas):
             data.require_rows("A random term")
         return complete_rows(data, SUMMARY_COLUMNS, levels, context)
+    outcome = str(responses[0].column)
     if is_categorical(responses[0], options, data):
-        name, responses = str(responses[0].column), []
-        levels[name] = options.declared_levels(name)
+        levels[outcome], responses = options.declared_levels(outcome), []
     sizes = [name for name in (options.weights, options.trials) if name is not None]
     numbers = [name for v in (*responses, *numeric) for name in columns_in(v.expression)]
+    if not responses and outcome in numbers + sizes:
+        detail = f"{quote(outcome)} is the response, so the model cannot also compute with it."
+        raise Refusal("invalid_request", detail)
     frame = complete_rows(data, dict.fromkeys(numbers + sizes), levels, context)
     for name in sizes:
         frame = _where_positive(frame, name, context)

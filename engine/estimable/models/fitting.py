@@ -18,7 +18,7 @@ FEW_CLUSTERS = 20
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
-    if isinstance(context.fitted, Fit):
+    if isinstance(context.fitted, Fit):  # a report has fitted this request's model already
         return context.fitted
     (model,) = bind(request, request.formulas_to_fit(), data, context)
     return remarked(fit_model(model), context)

@@ -50,7 +50,8 @@ class ManyFit:
 
     def minimum_norm(self) -> Floats:
         coefficients, null_space = self.inverse @ self.effects, self.null_space()
-        return coefficients - null_space @ (null_space.T @ coefficients)
+        shortest = coefficients - null_space @ (null_space.T @ coefficients)
+        return shortest if len(self.rows) else shortest + np.nan
 
 
 def fit_many(x: Floats, y: Floats, rows: Ints, responses: Ints | slice) -> ManyFit:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Level
-from estimable.core.request import Fields, Names
+from estimable.core.request import Fields, Measurement, Names
 from estimable.design.factorial import factorial_formula
 from estimable.design.formula import Formula, read_formula
 from estimable.design.options import FactorRequest
@@ -184,7 +184,7 @@ def with_response(formula: Formula, response: str | None, responses: list[str]) 
 class GroupsRequest(ModelRequest):
     """A question about a model's groups, whose answer may depend on where its covariates stand."""
 
-    at: dict[str, float] = {}
+    at: dict[str, Measurement] = {}
     """The value of each covariate at which groups are compared. Default: its mean."""
 
     def named_covariates(self) -> list[str]:

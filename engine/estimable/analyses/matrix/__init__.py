@@ -51,8 +51,10 @@ def matrix(request: MatrixRequest, data: Dataset, context: Context) -> MatrixTab
 
 def _note_no_error(problem: Problem, context: Context) -> None:
     sigma = problem.gather(lambda fit: fit.sigma)
+    empty = problem.gather(lambda fit: len(fit.rows)) == 0
     for code, lacking, reason in [
-        ("no_residual_df", np.isnan(sigma), "as many parameters as rows"),
+        ("not_estimable", empty, "no values"),
+        ("no_residual_df", np.isnan(sigma) & ~empty, "as many parameters as rows"),
         ("perfect_fit", sigma == 0, "no residual variance"),
     ]:
         if names := [problem.names[i] for i in np.flatnonzero(lacking).tolist()]:

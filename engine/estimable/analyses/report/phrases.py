@@ -22,9 +22,14 @@ def within(by: str | None, request: Any, fit: Fit) -> str:
     return "" if by is None else f"for {':'.join(names)} = {by}, "
 
 
-def rest(count: int, noun: str) -> Iterator[str]:
+def rest(count: int, noun: str, of: str = "") -> Iterator[str]:
     if count > 0:
-        yield f"the table has {figures.counted(count, f'more {noun}')}"
+        yield f"the table has {figures.counted(count, f'more {noun}')}{of}"
+
+
+def level(name: str, factor: str) -> str:
+    """A difference of two numbered levels must not read as arithmetic."""
+    return f"({factor} = {name})" if name.lstrip("-.")[:1].isdigit() else name
 
 
 def verdict(p: float, request: Any) -> str:

@@ -31,13 +31,17 @@ class Writer:
         heading = title(question)
         try:
             request = self._request(question if plots else question | {"plots": False}, fit)
-            context = Context(analysis.wanted(request), outer.host, outer.split, fitted=fit)
+            # The sentences rest on the usual tables, whichever are to be shown.
+            shown = analysis.wanted(request)
+            context = Context(shown | analysis.usual_tables, outer.host, outer.split, fitted=fit)
             result = analysis.answer(request, self.data, context)
         except Refusal as refusal:
             section = Section(heading, question, analysis.nothing(), refusal.with_traceback(None))
             outer.note("section_failed", f"{heading}: {refusal.detail}")
         else:
-            section = Section(heading, question, result)
+            section = Section(
+                heading, question, result.only(shown) if request.tables is not None else result
+            )
             outer.summary.extend(describe(result, request, fit, self.request.sections is None))
         outer.sections.append(section)
         return section
@@ -47,12 +51,13 @@ class Writer:
         fields = self._model | {
             name: value for name, value in question.items() if name != "analysis"
         }
-        if self.request.at and "at" in request_type.model_fields and fields.get("of", True):
+        of_coefficients = question["analysis"] == "contrasts" and not question.get("of")
+        if self.request.at and "at" in request_type.model_fields and not of_coefficients:
             fields["at"] = self.request.at | question.get("at", {})
         try:
             request = request_type.model_validate(fields)
         except ValidationError as error:
-            faults = " ".join(detail for _, detail in field_errors(error, fields))
+            faults = " ".join(detail for _, detail in field_errors(error, fields, request_type))
             raise Refusal("invalid_request", faults) from None
         if absent := [
             name for name in request.grouping_columns() if name not in fit.model.frame.factors

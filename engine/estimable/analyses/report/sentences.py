@@ -17,16 +17,6 @@ from estimable.models.links import LINKS
 
 _MOST_ITEMS, _MOST_TESTS = 12, 48
 _SHAPES = {1: "linear", 2: "quadratic", 3: "cubic", 4: "quartic"}
-_TITLES = {
-    "anova": "Tests of terms",
-    "regression": "Coefficients",
-    "means": "Marginal means",
-    "posthoc": "Comparisons",
-    "contrasts": "Contrasts",
-    "trend": "Trend",
-    "diagnostics": "Diagnostics",
-    "predict": "Predictions",
-}
 _METHODS = {
     "tukey": "Tukey's test",
     "lsd": "Fisher's unadjusted LSD test",
@@ -63,11 +53,13 @@ class Decision(NamedTuple):
 
 def title(question: Row) -> str:
     of, by = (" × ".join(question.get(field, ())) for field in ("of", "by"))
-    return _TITLES[question["analysis"]] + f" of {of}" * bool(of) + f" by {by}" * bool(by)
+    return _WORDINGS[question["analysis"]].title + f" of {of}" * bool(of) + f" by {by}" * bool(by)
 
 
 def describe(result: Result, request: Any, fit: Fit, guided: bool) -> list[str]:
-    write = _slopes if guided and result.analysis == "regression" else _WRITERS[result.analysis]
+    write = (
+        _slopes if guided and result.analysis == "regression" else _WORDINGS[result.analysis].write
+    )
     return [sentence[0].upper() + sentence[1:] + "." for sentence in write(result, request, fit)]
 
 
@@ -147,7 +139,8 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     label, factor = mean_label(fit), ":".join(request.of)
     undone = "back-transformed " * (label != modelled_label(fit))
     subject = f"estimate of {label}" if fit.model.outcomes else f"{undone}marginal mean of {label}"
-    for by, rows in _families(_rows(result, "means"), "by"):
+    families = _families(_rows(result, "means"), "by")
+    for by, rows in families[:_MOST_ITEMS]:
         known = [row for row in rows if is_known(row["mean"])]
         lead = phrases.within(by, request, fit)
         if is_range := len(known) > _MOST_ITEMS:
@@ -162,11 +155,13 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             yield f"{lead}the {subject} is {figures.series(means)}"
         else:
             yield f"{lead}no {subject} by {factor} can be estimated; {WHY}"
+    yield from phrases.rest(len(families) - _MOST_ITEMS, "set", " of means")
 
 
 def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     alpha, factor = 1 - request.confidence, ":".join(request.of)
-    for (method, by), rows in _families(_rows(result, "comparisons"), "method", "by"):
+    families = _families(_rows(result, "comparisons"), "method", "by")
+    for (method, by), rows in families[:_MOST_ITEMS]:
         tested = [row for row in rows if is_known(row["p_value"])]
         real = [row for row in tested if row["p_value"] < alpha]
         lead, name = phrases.within(by, request, fit), _comparison_name(method, request, fit)
@@ -181,7 +176,7 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         )
         yield f"{lead}{name} finds {share} {pairs} of levels of {factor}"
         for row in nsmallest(_MOST_ITEMS if real else 1, real or tested, _strength):
-            first, second = row["level_1"], row["level_2"]
+            first, second = (phrases.level(row[side], factor) for side in ("level_1", "level_2"))
             column = "ratio" if is_known(row["ratio"]) else "estimate"
             what = f"{phrases.ratio_name(fit)} of {first} to {second}"
             if column == "estimate":
@@ -191,6 +186,7 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
                 what += ", which comes closest,"
             yield f"{lead}the {what} {phrases.estimate(row, request, method != 'lsd', column)}"
         yield from phrases.rest(len(real) - _MOST_ITEMS, "significant pair")
+    yield from phrases.rest(len(families) - _MOST_ITEMS, "set", " of comparisons")
 
 
 def _strength(row: Row) -> tuple[float, float]:
@@ -258,15 +254,20 @@ def _predict(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         yield f"the model makes {figures.counted(len(table), 'prediction')} of {mean_label(fit)}"
 
 
-_WRITERS: dict[str, Callable[[Result, Any, Fit], Iterator[str]]] = {
-    "anova": _anova,
-    "regression": _regression,
-    "means": _means,
-    "posthoc": _posthoc,
-    "contrasts": _contrasts,
-    "trend": _trend,
-    "diagnostics": _diagnostics,
-    "predict": _predict,
+class _Wording(NamedTuple):
+    title: str
+    write: Callable[[Result, Any, Fit], Iterator[str]]
+
+
+_WORDINGS = {
+    "anova": _Wording("Tests of terms", _anova),
+    "regression": _Wording("Coefficients", _regression),
+    "means": _Wording("Marginal means", _means),
+    "posthoc": _Wording("Comparisons", _posthoc),
+    "contrasts": _Wording("Contrasts", _contrasts),
+    "trend": _Wording("Trend", _trend),
+    "diagnostics": _Wording("Diagnostics", _diagnostics),
+    "predict": _Wording("Predictions", _predict),
 }
 
 
@@ -275,4 +276,4 @@ def _rows(result: Result, name: str) -> list[Row]:
 
 
 def _families(rows: list[Row], *keys: str) -> list[tuple[Any, list[Row]]]:
-    return [(key, list(own)) for key, own in groupby(rows, itemgetter(*keys))][:_MOST_ITEMS]
+    return [(key, list(own)) for key, own in groupby(rows, itemgetter(*keys))]

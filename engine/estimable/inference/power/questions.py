@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import nan, sqrt
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +13,15 @@ from estimable.core.errors import Refusal
 from estimable.design.functions import LinearFunctions
 from estimable.inference.estimates import evaluate, note_not_estimable
 from estimable.inference.marginal import Family, MarginalRequest, families
-from estimable.inference.multiplicity import adjust_p, alpha_each
-from estimable.inference.pairwise import control_pairs, every_pair, in_direction
+from estimable.inference.multiplicity import adjust_p, in_direction
+from estimable.inference.pairwise import BY_MEANS, control_pairs, critical_value, every_pair
 from estimable.inference.power.study import PlannedComparisons, Study
 from estimable.inference.terms import tested_terms
 from estimable.models.fit import Fit, Hypothesis
 from estimable.models.linear import LinearFit, fit_linear
 from estimable.models.model import Model
 from estimable.numerics import dunnett
-from estimable.numerics.distributions import f_critical, t_critical, t_p_value
-from estimable.numerics.studentized_range import range_quantile
+from estimable.numerics.distributions import t_p_value
 from estimable.numerics.triangle import correlation_of
 
 Roots = Callable[[int], Floats]
@@ -76,22 +75,15 @@ class Pairs:
         known = ~np.isnan(self.matrix[:, 0])
         if self.plan.method == "games_howell":  # a mean without a variance still counts
             tested = np.broadcast_to(known, tested.shape)
-        elif self.plan.method not in ("tukey", "scheffe"):
+        elif self.plan.method not in BY_MEANS:
             return np.asarray(tested.sum(axis=1))
         members = np.eye(len(self.family.means))[np.array(self.differences.pairs)].sum(axis=0)
         return np.asarray(np.count_nonzero(tested @ members, axis=1))
 
     def _critical(self, count: int, df: Floats) -> Floats:
-        match self.plan.method:
-            case "tukey" | "games_howell":
-                return range_quantile(self.alpha, count, df) / sqrt(2)
-            case "scheffe":
-                return np.sqrt((count - 1) * f_critical(self.alpha, count - 1, df))
-            case "bonferroni" | "sidak" as method:
-                return t_critical(alpha_each(method, self.alpha, count), df)
-            case "dunnett":
-                return np.array([self._dunnett_critical(value) for value in df.tolist()])
-        return t_critical(self.alpha, df)
+        if self.plan.method == "dunnett":
+            return np.array([self._dunnett_critical(value) for value in df.tolist()])
+        return critical_value(self.plan.method, self.alpha, count, df)
 
     def _dunnett_critical(self, df: float) -> float:
         if df not in self._dunnett:

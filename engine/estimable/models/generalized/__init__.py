@@ -1,1 +1,1 @@
-"""Generalized linear models: families and links are values, and one loop fits them all."""
+"""Generalized linear models: one loop fits a model of any family and link."""
