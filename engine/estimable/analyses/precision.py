@@ -1,8 +1,8 @@
 from math import nan
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from scipy import special
 
 from estimable.analyses.examples import RUNS
@@ -10,11 +10,13 @@ from estimable.core import limits
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
+from estimable.core.keyed import OneOrKeyed
 from estimable.core.request import Fields, Names, ResponseRequest
 from estimable.core.table import Key, Number, Table, Tables
 from estimable.design.options import FactorOptions
 from estimable.inference.variance_components import VarianceComponents, component_table
 from estimable.models.components.estimation import cost_of, decompose
+from estimable.models.components.moments import no_variation
 from estimable.models.request import ModelRequest
 from estimable.plots.components import component_plot
 
@@ -34,11 +36,15 @@ class Claim(Fields):
         return self
 
 
+def _is_keyed(claim: Any) -> bool:
+    return isinstance(claim, dict) and all(isinstance(own, dict | Claim) for own in claim.values())
+
+
 class PrecisionRequest(ResponseRequest):
     nesting: Names = Field(min_length=1, max_length=limits.VARIANCE_PARAMETERS.most)
     """The random factors, each nested in those before it: day, then run."""
     method: Literal["anova", "reml"] = "anova"
-    claim: Claim | dict[str, Claim] | None = None
+    claim: Annotated[Claim | dict[str, Claim], OneOrKeyed(_is_keyed)] | None = None
     """The SDs to test against. With `split_by` or `responses`, a claim for each split."""
 
     keyed_by_split = ("claim",)
@@ -48,14 +54,24 @@ class PrecisionRequest(ResponseRequest):
             name: FactorOptions(random=True, nested_in=self.nesting[:depth])
             for depth, name in enumerate(self.nesting)
         }
-        return ModelRequest(
-            formula=None, response=self.response or self.responses[0], factors=factors
-        )
+        response = self.responses[0] if self.response is None else self.response
+        return ModelRequest(formula=None, response=response, factors=factors)
 
     def cost(self, data: Dataset) -> float:
         model = self.model()
-        once = cost_of(model, model.formulas_to_fit()[0], self.method, data, effects=False)
-        return once * max(len(self.responses), 1)
+        return cost_of(model, model.formulas_to_fit()[0], self.method, data, effects=False)
+
+    @field_validator("claim", mode="before")
+    @classmethod
+    def _a_claim_for_each_split(cls, claim: Any, info: ValidationInfo) -> Any:
+        """By its shape alone, {"lead": 0.1} is one claim with an unknown field."""
+        is_split = info.data.get("split_by") or info.data.get("responses")
+        if is_split and claim is not None and not _is_keyed(claim):
+            raise ValueError(
+                "with `split_by` or `responses`, `claim` is keyed by split and holds an object "
+                'for each, as in {"lead": {"repeatability_sd": 0.1}}'
+            )
+        return claim
 
     @model_validator(mode="after")
     def _response_is_no_factor(self) -> Self:
@@ -94,6 +110,8 @@ def precision(request: PrecisionRequest, data: Dataset, context: Context) -> Pre
     """Repeatability and within-laboratory precision, from replicates in nested runs."""
     model = request.model()
     found = decompose(model, model.formulas_to_fit()[0], request.method, data, context)
+    if not found.raw.any():  # an SD of 0 would read as the best precision of all
+        raise no_variation(request.measured)
     components = component_table(found, request.confidence, context)
     sd, cv, df, low, high = (  # of the residual, and of the total
         components.numbers(name)[-2:] for name in ("sd", "cv", "df", "conf_low", "conf_high")

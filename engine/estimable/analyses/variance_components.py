@@ -35,10 +35,8 @@ class VarianceComponentsRequest(ModelRequest):
 
     def cost(self, data: Dataset) -> float:
         (formula,) = self.formulas_to_fit()
-        once = cost_of(
-            self, formula, self.method, data, self.plots or "effects" in (self.tables or ())
-        )
-        return once * max(len(self.responses), 1)
+        effects = self.plots or "effects" in (self.tables or ())
+        return cost_of(self, formula, self.method, data, effects)
 
     @model_validator(mode="after")
     def _one_method(self) -> Self:
@@ -48,7 +46,7 @@ class VarianceComponentsRequest(ModelRequest):
 
 
 class GrandMean(Table):
-    """The mean of the response, with its standard error under the components, in one row."""
+    """The mean of the response, with its standard error under the components."""
 
     estimate: Number
     std_error: Number

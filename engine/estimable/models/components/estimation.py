@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 from itertools import combinations, pairwise
-from math import prod
 from typing import Literal
 
 from estimable.core import limits
-from estimable.core.columns import TextColumn
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
-from estimable.design.formula import Formula, Variable, term_label
+from estimable.design.formula import Formula, term_label
 from estimable.models.binding import bind
 from estimable.models.components.decomposition import Decomposition
 from estimable.models.components.fitted import by_likelihood, by_mean_squares
@@ -26,7 +24,7 @@ STREAMED_ROWS = 1_000_000
 
 # Seconds for each row, on one core.
 _READING, _SORTING, _PREDICTING = 5e-9, 3e-8, 2e-7
-_SECONDS_PER_STEP, _SECONDS_PER_PRODUCT = 3e-4, 1e-9
+_SECONDS_PER_STEP = 3e-4
 
 
 def decompose(
@@ -56,25 +54,17 @@ def decompose(
 def cost_of(
     options: ModelOptions, formula: Formula, method: Method, data: Dataset, effects: bool
 ) -> float:
-    """A rough upper estimate in seconds. The levels are not yet counted, so it allows for many."""
+    """A rough upper estimate in seconds. The data may yet be stacked, and lack some columns."""
     formula, n = _checked(options, formula, method), data.n_rows
     groups = [frozenset(term.group) for term in formula.random]
     steps = _SECONDS_PER_STEP * (2 + len(groups)) ** 2
     predicting = _PREDICTING * n * len(groups) * effects
     if not _is_streamed(options, formula, method, data):
-        *others, _ = sorted(min(n, prod(_most_levels(v, data) for v in g)) for g in groups)
-        crossed = 0 if _is_chain(formula) else min(sum(others), n, limits.CROSSED_EFFECTS.most)
-        products = _SECONDS_PER_PRODUCT * crossed**3
-        return steps + predicting + len(groups) * ModelOptions.cost(options, data) + products
+        return steps + predicting + len(groups) * ModelOptions.cost(options, data)
     sorts = len({a | b for a, b in combinations(groups, 2)}) + sum(len(g) > 1 for g in groups)
     passes = 3 + sorts * count_parts(n)
     columns = 1 + len(frozenset().union(*groups))
     return steps + predicting + n * (_READING * columns * passes + _SORTING * sorts)
-
-
-def _most_levels(variable: Variable, data: Dataset) -> int:
-    column = data.columns[str(variable.column)]
-    return len(column.vocabulary.texts) if isinstance(column, TextColumn) else data.n_rows // 2
 
 
 def _checked(options: ModelOptions, formula: Formula, method: Method) -> Formula:

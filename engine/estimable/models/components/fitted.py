@@ -9,7 +9,7 @@ from scipy import sparse
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.models.components.decomposition import Decomposition, LevelEffects
-from estimable.models.components.moments import mean_weights
+from estimable.models.components.moments import mean_weights, no_variation
 from estimable.models.components.prediction import predict_effects
 from estimable.models.components.rows import split
 from estimable.models.components.sequential import Columns, mean_squares, plan_steps
@@ -21,6 +21,8 @@ from estimable.models.model import Model
 
 
 def by_likelihood(model: Model, context: Context) -> Decomposition:
+    if not np.ptp(model.y):
+        raise no_variation(model.response.label)
     fit = fit_mixed(model)
     remarked(fit, context)
     error = fit.covariance.dispersion

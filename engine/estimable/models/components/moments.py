@@ -8,7 +8,7 @@ import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Host
-from estimable.core.errors import Refusal, listing
+from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells
 from estimable.models.components.rows import Block, Rows
 from estimable.models.components.sums import Sums, sums_of
@@ -41,6 +41,14 @@ def confounded(labels: Sequence[str]) -> Refusal:
         "invalid_design",
         f"The data cannot tell the variances of {listing(labels)} apart. A random term needs "
         "repeated rows in its levels, and groups that differ from every other term's. Remove one.",
+    )
+
+
+def no_variation(response: str) -> Refusal:
+    return Refusal(
+        "invalid_design",
+        f"Every value of {quote(response)} is the same, as when all are censored or rounded too "
+        "far, so its variation cannot be measured. Send the values as they were read.",
     )
 
 
