@@ -71,6 +71,41 @@ def test_each_analyte_reads_its_own_unknowns():
         analyse("calibration", data, unknowns=unknowns, **fields)
 
 
+def test_each_unknown_is_flagged_and_advised_by_its_own_side():
+    lod, loq = calibrate(X + NOISE)["limits"].loc[0, ["lod", "loq"]]
+    answer = calibrate(X + NOISE, -1, (lod + loq) / 2, 0.7, 8, 25)
+    flags = ["below_lod", "below_loq", "below_range", "in_range", "above_range"]
+    assert answer["unknowns"].flag.tolist() == flags
+    below, above = (note.message for note in answer.notes if note.code == "extrapolation")
+    assert "'u0', 'u1', 'u2'." in below and "Dilute" not in below
+    assert ": 'u4'. Dilute" in above
+
+
+def test_without_limits_the_range_still_flags():
+    answer = calibrate(X + NOISE, 0.001, 8, weighting="1/x", intercept=False)
+    assert answer["unknowns"].flag.tolist() == ["below_range", "in_range"]
+
+
+def test_a_null_reading_affects_its_unknown_alone():
+    answer = calibrate(X + NOISE, [8, None], 8, [None], None, plots=True)
+    found = answer["unknowns"].set_index("name")
+    assert found.loc["u0"].equals(found.loc["u1"])
+    assert found.readings.tolist() == [1, 1, 0, 0]
+    assert found.loc[["u2", "u3"], ["estimate", "std_error", "flag"]].isna().all(axis=None)
+    assert {note.code: note.message for note in answer.notes} == {
+        "rows_dropped": "The null readings of 'u0' are left out.",
+        "not_estimable": "There is no reading of 'u2', 'u3'.",
+    }
+
+
+def test_the_advice_on_weighted_blanks_can_be_followed():
+    x, y = np.r_[0, X], np.r_[0.002, X + NOISE]
+    with pytest.raises(Refusal, match="List 0 in `missing`"):
+        calibrate(y, x=x, weighting="1/x")
+    found = calibrate(y, x=x, weighting="1/x", missing=[0])
+    assert found["limits"].equals(calibrate(X + NOISE, weighting="1/x")["limits"])
+
+
 @pytest.mark.parametrize(
     ("readings", "fields", "code"),
     [

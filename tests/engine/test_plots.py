@@ -1,5 +1,6 @@
 import json
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,6 +23,7 @@ DEFINITIONS = json.loads(SCHEMA.read_text(encoding="utf-8"))["definitions"]
 VALIDATOR = Draft7Validator({"$ref": "#/definitions/TopLevelLayerSpec", "definitions": DEFINITIONS})
 LOWESS = json.loads((Path(__file__).parents[1] / "reference/lowess.json").read_text())
 WITHOUT_PLOTS = {"variance-test", "compare", "select", "matrix", "permutation", "robust-design"}
+UNKNOWN = {"name": "u", "readings": 2}
 HOSTILE = ["<b>&\x01\x1b", "a'\"\\\u2028]+datum.x", "constructor", "é" * 5000 + "1", "é" * 5001]
 
 
@@ -238,3 +240,81 @@ def test_plots_answer_whenever_the_tables_do(name, fields, y):
         return result.notes
 
     assert outcome(plots=True) == outcome(plots=False)
+
+
+def blocked():
+    """Three blocks of a 4 × 2 factorial, less one plot."""
+    cells = list(product(["I", "II", "III"], "pqrs", [0, 60]))[1:]
+    columns = dict(zip(["block", "variety", "n"], map(list, zip(*cells, strict=True)), strict=True))
+    return columns | {"y": np.random.default_rng(2).normal(9, 1, len(cells)).tolist()}
+
+
+def test_the_interaction_is_averaged_over_blocks():
+    model = {"formula": "y ~ block + variety*n", "factors": ["n"]}
+    ((name, plot),) = run("anova", blocked(), **model).plots.items()
+    means = run("means", blocked(), **model, of=["variety", "n"]).tables["means"]
+    drawn = values(plot, "point")
+    assert name == "interaction"
+    assert [f"{row['level']}:{row['group']}" for row in drawn] == means.cells("level")
+    assert column(drawn, "low") == pytest.approx(means.cells("mean_low"), rel=1e-6)
+    assert plot["title"]["subtitle"] == ["95% intervals, adjusted for block"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ("variety + block", ["means", "means: block"]),
+        ("block*variety + variety*factor(n)", ["interaction", "interaction: variety:n"]),
+        ("block/variety + factor(n)", ["interaction"]),
+        ("variety*factor(n) + (1|block)", ["interaction"]),
+    ],
+)
+def test_the_plots_of_anova_follow_its_terms(terms, names):
+    assert list(run("anova", blocked(), formula=f"y ~ {terms}").plots) == names
+
+
+def test_single_plots_promise_no_intervals_and_no_line_crosses_blocks():
+    plot = run("anova", blocked(), formula="y ~ block*variety*factor(n)").plots["interaction"]
+    assert plot["title"]["subtitle"] == []
+    assert plot["layer"][0]["encoding"]["detail"] == {"field": "outer"}
+    assert all(row["level"].startswith(f"{row['outer']}:") for row in values(plot, "line"))
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("means", {"formula": "y ~ g", "of": "g"}),
+        ("trend", {"formula": "y ~ x", "of": "x"}),
+        ("predict", {"formula": "y ~ x"}),
+        ("calibration", {"response": "y", "concentration": "x", "unknowns": [UNKNOWN]}),
+    ],
+)
+def test_an_exact_fit_promises_no_intervals(name, fields):
+    plots = plots_of(run(name, {"g": ["a", "b"], "x": [1, 2], "y": [1, 3]}, **fields))
+    remarks = " ".join(line for plot in plots for line in plot["title"]["subtitle"])
+    assert plots and "95%" not in remarks and "interval" not in remarks
+
+
+@pytest.mark.parametrize(
+    ("lowest", "background", "scales"),
+    [(0.05, 0, ["log", "log"]), (0.05, -1, ["log", None]), (0, 0, [None] * 2), (2, 0, [None] * 2)],
+)
+def test_standards_over_orders_of_magnitude_get_log_axes(lowest, background, scales):
+    x = np.repeat([lowest, 3, 10, 50], 2)
+    data = {"x": x.tolist(), "y": (background + x * np.resize([0.9, 1.1], 8)).tolist()}
+    unknowns = [UNKNOWN, {"name": "negative", "readings": -5}]
+    plots = run("calibration", data, response="y", concentration="x", unknowns=unknowns).plots
+
+    def scale(plot, axis):
+        channels = [own["encoding"].get(axis, {}) for own in plots[plot]["layer"]]
+        (kind,) = {own["scale"].get("type") for own in channels if "scale" in own}
+        return kind
+
+    assert [scale("curve", "x"), scale("curve", "y"), scale("recovery", "x")] == [
+        *scales,
+        scales[0],
+    ]
+    assert len(values(plots["curve"], "point")) == (1 if scales[0] else 2)
+    assert ("off the log scale: 1" in plots["curve"]["title"]["subtitle"][-1]) == bool(scales[0])
+    VALIDATOR.validate(plots["curve"])
+    assert "NaN" not in vl_convert.vegalite_to_svg(plots["curve"], allowed_base_urls=[])

@@ -12,14 +12,15 @@ from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
+from estimable.core.keyed import OneOrKeyed
 from estimable.core.request import Fields, Measurement, OneOrMore, ResponseRequest, distinct
-from estimable.core.table import CountKey, Key, Number, Table, Tables, Text
+from estimable.core.table import Count, CountKey, Key, Number, Table, Tables, Text
 from estimable.design.expressions import Chain
 from estimable.design.formula import Formula, Term, Variable
 from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.inference.estimates import Estimates, Inference
-from estimable.inference.named_tests import AssumptionTests
+from estimable.inference.named_tests import NamedTests
 from estimable.models.binding import bind
 from estimable.models.checks import lack_of_fit
 from estimable.models.fitting import remarked
@@ -27,7 +28,7 @@ from estimable.models.linear import LinearFit, fit_linear
 from estimable.models.request import ModelOptions
 from estimable.models.summaries import FitSummary
 from estimable.numerics.triangle import row_norms
-from estimable.plots.bands import calibration_plots
+from estimable.plots.calibration import calibration_plots
 
 _WEIGHT_POWER = {"none": 0, "1/x": 1, "1/x^2": 2}
 _DETECTION, _QUANTITATION = 3.3, 10
@@ -35,8 +36,16 @@ _DETECTION, _QUANTITATION = 3.3, 10
 
 class Unknown(Fields):
     name: str
-    readings: Annotated[list[Measurement], OneOrMore] = Field(min_length=1)
-    """Its responses, which are averaged."""
+    readings: Annotated[list[Measurement | None], OneOrMore] | None = Field(min_length=1)
+    """Its responses, which are averaged. A null one is left out."""
+
+    @property
+    def known(self) -> list[float]:
+        return [reading for reading in self.readings or () if reading is not None]
+
+    @property
+    def mean(self) -> float:
+        return sum(known) / len(known) if (known := self.known) else nan
 
 
 def _named_once(unknowns: list[Unknown]) -> list[Unknown]:
@@ -44,7 +53,8 @@ def _named_once(unknowns: list[Unknown]) -> list[Unknown]:
     return unknowns
 
 
-_Unknowns = Annotated[list[Unknown], AfterValidator(_named_once)]
+_List = Annotated[list[Unknown], AfterValidator(_named_once)]
+_Unknowns = Annotated[_List | dict[str, _List], OneOrKeyed(lambda value: isinstance(value, dict))]
 
 
 class CalibrationRequest(ResponseRequest):
@@ -53,10 +63,14 @@ class CalibrationRequest(ResponseRequest):
     degree: int = Field(1, ge=1, le=2)
     intercept: bool = True
     weighting: Literal["none", "1/x", "1/x^2"] = "none"
-    unknowns: _Unknowns | dict[str, _Unknowns] | None = None
+    unknowns: _Unknowns | None = None
     """The samples to read from the curve. With `split_by` or `responses`, a list for each split."""
 
     keyed_by_split = ("unknowns",)
+
+
+class LackOfFit(NamedTests):
+    """A test of the curve's shape against the scatter of replicate standards."""
 
 
 class Standards(Table):
@@ -68,7 +82,7 @@ class Standards(Table):
 
 
 class DetectionLimits(Table):
-    """The limits of detection and quantitation, in one row."""
+    """The limits of detection and quantitation."""
 
     lod: Number
     loq: Number
@@ -79,12 +93,14 @@ class Concentrations(Inference):
     """Each unknown's concentration, by the delta method."""
 
     name: Key
+    readings: Count
+    flag: Text
 
 
 class CalibrationTables(Tables):
     coefficients: Coefficients
     fit: FitSummary
-    tests: AssumptionTests
+    tests: LackOfFit
     standards: Standards
     limits: DetectionLimits
     unknowns: Concentrations | None
@@ -140,18 +156,19 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
     rows, back = fit.model.frame.row_numbers(), curve.invert(fit.model.y)
     _note_unreached([f"row {row}" for row in rows[np.isnan(back)].tolist()], context)
     unknowns = request.unknowns if isinstance(request.unknowns, list) else None
+    limits = _limits(curve, context)
     tables = CalibrationTables(
         coefficients=coefficient_table(fit, request.confidence, context),
         fit=fit.summary(),
-        tests=AssumptionTests.of({"lack_of_fit": test} if test else {}),
+        tests=LackOfFit.of({"lack_of_fit": test} if test else {}),
         standards=Standards(row=rows, back_calculated=back, recovery=100 * back / nominal),
-        limits=_limits(curve, context),
-        unknowns=_concentrations(curve, unknowns, request.confidence, context)
+        limits=limits,
+        unknowns=_concentrations(curve, limits, unknowns, request.confidence, context)
         if unknowns
         else None,
     )
     if request.plots:
-        readings = np.array([np.mean(unknown.readings) for unknown in unknowns or ()])
+        readings = np.array([unknown.mean for unknown in unknowns or ()])
         context.plots |= calibration_plots(
             fit, curve.weight_power, tables.standards, tables.unknowns, readings, request.confidence
         )
@@ -170,10 +187,11 @@ def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> 
     )
     x, power = model.frame.numbers(name), _WEIGHT_POWER[request.weighting]
     if power and x.min() <= 0:
+        fix = "List 0 in `missing` to leave out the blanks" if x.min() == 0 else "Correct it"
         raise Refusal(
             "invalid_data",
             f"The concentration {model.frame.cite(name, int(x.argmin()))} cannot be weighted by "
-            f"{request.weighting}. Leave out the blanks, or set `weighting` to none.",
+            f"{request.weighting}. {fix}, or set `weighting` to none.",
         )
     fit = fit_linear(replace(model, weights=1 / x**power) if power else model)
     if not fit.solution.kept.all():
@@ -185,7 +203,7 @@ def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> 
         context.note(
             "not_monotone",
             "The curve turns within the standards' range, so a reading may have two "
-            "concentrations. Leave out the standards beyond the turn.",
+            "concentrations. Remove the standards beyond the turn from the data.",
         )
     return curve
 
@@ -208,26 +226,51 @@ def _limits(curve: _Curve, context: Context) -> DetectionLimits:
 
 
 def _concentrations(
-    curve: _Curve, unknowns: list[Unknown], confidence: float, context: Context
+    curve: _Curve,
+    limits: DetectionLimits,
+    unknowns: list[Unknown],
+    confidence: float,
+    context: Context,
 ) -> Concentrations:
     names = np.array([unknown.name for unknown in unknowns], object)
-    counts = np.array([len(unknown.readings) for unknown in unknowns])
-    x = curve.invert(np.array([sum(u.readings) for u in unknowns]) / counts)
+    counts = np.array([len(unknown.known) for unknown in unknowns])
+    x = curve.invert(np.array([unknown.mean for unknown in unknowns]))
     of_curve = curve.fit.std_errors(LinearFunctions(x[:, None] ** curve.powers)) ** 2
     of_readings = curve.fit.covariance.dispersion * np.abs(x) ** curve.weight_power / counts
     errors = np.sqrt(of_curve + of_readings) / np.abs(curve.slope(x))
-    _note_unreached(names[np.isnan(x)].tolist(), context)
+    if partial := [u.name for u in unknowns if 0 < len(u.known) < len(u.readings or ())]:
+        context.note("rows_dropped", f"The null readings of {listing(partial)} are left out.")
+    if unread := names[counts == 0].tolist():
+        context.note("not_estimable", f"There is no reading of {listing(unread)}.")
+    _note_unreached(names[np.isnan(x) & (counts > 0)].tolist(), context)
     if unbounded := names[np.isinf(errors)].tolist():
         context.note("not_estimable", f"The curve sets no bound to {listing(unbounded)}.")
     low, high = curve.standards.min(), curve.standards.max()
-    if outside := names[(x < low) | (x > high)].tolist():
-        context.note(
-            "extrapolation",
-            f"The standards run from {low:g} to {high:g}, and {listing(outside)} lies outside. "
-            "Dilute the sample, or extend the curve.",
-        )
-    estimates = Estimates(x, errors, curve.fit.df_residual)
-    return Concentrations(name=names.tolist(), **estimates.columns(confidence))
+    for outside, where, advice in [
+        (x < low, f"Below the lowest standard, {low:g}", "Concentrate the sample, or add lower"),
+        (x > high, f"Above the highest standard, {high:g}", "Dilute the sample, or add higher"),
+    ]:
+        if outside.any():
+            found = listing(names[outside].tolist())
+            context.note("extrapolation", f"{where}: {found}. {advice} standards.")
+    return Concentrations(
+        name=names.tolist(),
+        readings=counts,
+        flag=_flags(x, limits, low, high),
+        **Estimates(x, errors, curve.fit.df_residual).columns(confidence),
+    )
+
+
+def _flags(x: Floats, limits: DetectionLimits, low: float, high: float) -> list[str | None]:
+    """The first that applies."""
+    applies = {
+        "below_lod": x < limits.numbers("lod"),
+        "below_loq": x < limits.numbers("loq"),
+        "below_range": x < low,
+        "above_range": x > high,
+        "in_range": ~np.isnan(x),
+    }
+    return [flag or None for flag in np.select(list(applies.values()), list(applies), "").tolist()]
 
 
 def _note_unreached(names: list[str], context: Context) -> None:

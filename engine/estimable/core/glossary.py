@@ -115,8 +115,11 @@ GLOSSARY = {
     "leverage": "The diagonal of the hat matrix.",
     "cooks_distance": "How far all fitted values move without this row.",
     "dffits": "How far this row's fitted value moves without it, in standard errors.",
-    "pred_low": "The lower limit for one new observation.",
-    "pred_high": "The upper limit for one new observation.",
+    "pred_low": (
+        "The lower limit for one new observation, on the scale of the response as written in the "
+        "formula: for log(y), that of the logarithm."
+    ),
+    "pred_high": "The upper limit for a new observation, on the scale of the response as written.",
     "conditional": "A mixed model's prediction with its random effects.",
     # Planning
     "point": "The place along the curve, from 1.",
@@ -150,6 +153,11 @@ GLOSSARY = {
     "measure": "`repeatability` or `within_lab`.",
     "back_calculated": "The concentration that the curve reads from a standard's response.",
     "recovery": "The back-calculated concentration, in percent of the nominal one.",
+    "readings": "The number of readings that were averaged.",
+    "flag": (
+        "The first that applies of `below_lod`, `below_loq`, `below_range` (of the standards), "
+        "`above_range` and `in_range`; null without an estimate."
+    ),
     "lod": "The limit of detection.",
     "loq": "The limit of quantitation.",
     "sigma_source": "The SD behind the limits: `residual_sd` or `intercept_se`.",

@@ -7,7 +7,6 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
 from estimable.core.result import Plot
-from estimable.core.table import Table
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Categorical
 from estimable.inference.estimates import Estimates, evaluate
@@ -15,22 +14,19 @@ from estimable.inference.marginal import marginal_means
 from estimable.inference.scales import mean_columns, mean_label, response_inverse
 from estimable.models.fit import Fit
 from estimable.plots.chart import (
-    INK,
-    ORANGE,
     Json,
     chart,
     field,
+    if_drawn,
     labels,
     layer,
     legend,
     measure,
     percent,
-    reference,
-    rows,
     series,
 )
-from estimable.plots.scatter import cloud, dots
-from estimable.plots.thinning import thin_levels, thin_points
+from estimable.plots.scatter import dots
+from estimable.plots.thinning import thin_points
 
 _MOST_BANDS = 4
 _MOST_TERMS = 50
@@ -48,13 +44,19 @@ def band_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
     return plots
 
 
-def band_plot(fit: Fit, name: str, confidence: float, weight_power: int | None = None) -> Plot:
-    """`weight_power` says how a weighted fit's variance grows with x, where that is known."""
+def band_plot(
+    fit: Fit, name: str, confidence: float, weight_power: int | None = None, geometric: bool = False
+) -> Plot:
+    """`weight_power` says how a weighted fit's variance grows with x, where that is known.
+
+    `geometric` steps keep the curve smooth on a logarithmic axis.
+    """
     model, design = fit.model, fit.design
     x, shown = model.frame.numbers(name), _shown_factor(fit)
     # The quantiles add steps where the data are dense, as at the low end of a logarithm.
     dense = np.quantile(x, np.linspace(0, 1, _STEPS // 2), method="nearest")
-    grid = np.unique(np.r_[np.linspace(x.min(), x.max(), _STEPS), dense])
+    steps = (np.geomspace if geometric else np.linspace)(x.min(), x.max(), _STEPS)
+    grid = np.unique(np.r_[steps, dense])
     curves, variance = _curves(fit, name, grid, shown), None
     if len(curves) == 1 and (model.weights is None or weight_power is not None):
         variance = fit.observation_variance(grid ** -float(weight_power or 0))
@@ -73,7 +75,7 @@ def band_plot(fit: Fit, name: str, confidence: float, weight_power: int | None =
     others = [column for column in design.numeric_columns if column != name]
     others += [factor.name for factor in design.factors.values() if factor not in shown]
     kinds = "confidence band" if variance is None else "confidence and prediction bands"
-    remarks: list[str | None] = [f"{percent(confidence)} {kinds}"]
+    remarks = [if_drawn(f"{percent(confidence)} {kinds}", *(own["low"] for own in drawn))]
     if others:
         remarks.append(f"Adjusted for {', '.join(others)}")
     codes = shown[0].read(model.frame) if shown else np.zeros(len(x), np.intp)
@@ -94,34 +96,6 @@ def band_plot(fit: Fit, name: str, confidence: float, weight_power: int | None =
         remarks.append(thinned)
     layers.append(layer("line", data, x=across, y=up, **tint))
     return chart(f"{mean_label(fit)} against {name}", remarks, layers)
-
-
-def calibration_plots(
-    fit: Fit,
-    weight_power: int,
-    standards: Table,
-    unknowns: Table | None,
-    readings: Floats,
-    confidence: float,
-) -> dict[str, Plot]:
-    """The curve with the unknowns at their mean `readings`, and the standards' recovery."""
-    name, recovery = fit.design.numeric_columns[0], standards.numbers("recovery")
-    curve = band_plot(fit, name, confidence, weight_power)
-    if unknowns:
-        kept, thinned = thin_levels(unknowns.numbers("estimate"), "unknowns")
-        x, low, high = (unknowns.numbers(n)[kept] for n in ("estimate", "conf_low", "conf_high"))
-        data, at = rows(x=x, y=readings[kept], low=low, high=high), measure("y")
-        curve["layer"] += [
-            layer("rule", data, {"color": INK}, x=measure("low"), x2=field("high"), y=at),
-            layer("point", data, {"color": ORANGE, "shape": "diamond"}, x=measure("x"), y=at),
-        ]
-        curve["title"]["subtitle"] += filter(None, ["Diamonds: unknowns, with intervals", thinned])
-    frame = fit.model.frame
-    points, thinned = cloud(
-        frame.numbers(name), recovery, name, "Recovery (%)", frame.row_numbers()
-    )
-    remarks = ["Each standard as read from the curve, in percent of its nominal value", thinned]
-    return {"curve": curve, "recovery": chart("Recovery", remarks, [reference("y", 100), points])}
 
 
 def _shown_factor(fit: Fit) -> list[Categorical]:

@@ -121,6 +121,11 @@ def labels(texts: Iterable[str]) -> list[str]:
     return [taken[text] for text in texts]
 
 
+def if_drawn(remark: str, *limits: Any) -> str | None:
+    """A remark on intervals, unless none of them is known."""
+    return remark if any(np.isfinite(own).any() for own in limits) else None
+
+
 def percent(share: float) -> str:
     return f"{100 * share:g}%"
 

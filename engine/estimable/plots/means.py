@@ -1,11 +1,14 @@
 """Means with their intervals: side by side, with letters, or as interaction profiles."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
+from estimable.core.context import Context
+from estimable.core.errors import Refusal
 from estimable.core.factor import Factor, joined_names
 from estimable.core.result import Plot
 from estimable.design.functions import LinearFunctions
@@ -13,7 +16,7 @@ from estimable.design.grid import levels_of
 from estimable.design.predictors import Categorical
 from estimable.inference.estimates import Estimates, evaluate
 from estimable.inference.groups import GroupMeans, mean_estimates
-from estimable.inference.marginal import Family
+from estimable.inference.marginal import Family, MarginalRequest, families
 from estimable.inference.scales import mean_columns, mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.model import summarize_cells
@@ -24,6 +27,7 @@ from estimable.plots.chart import (
     category,
     chart,
     field,
+    if_drawn,
     labels,
     layer,
     legend,
@@ -35,6 +39,7 @@ from estimable.plots.forest import method_name
 from estimable.plots.thinning import MOST_LEVELS, thin_levels
 
 _MOST_MEANS = 120
+_MOST_TERMS = 6
 _UPRIGHT_LETTERS = 45
 
 
@@ -42,34 +47,64 @@ class Grouping(NamedTuple):
     title: str
     names: Sequence[str]
     """One for each mean."""
+    outer: Sequence[str] = ()
+    """Each mean's cell of all the factors but the last. No line joins two of these."""
 
     @classmethod
     def of(cls, factors: Mapping[str, Factor]) -> "Grouping":
-        return cls(" × ".join(factors), joined_names(factors.values()))
+        *outer, _ = factors.values()
+        names = joined_names(factors.values())
+        return cls(" × ".join(factors), names, joined_names(outer) if outer else ())
 
 
 def group_plots(table: GroupMeans, group: str, response: str, confidence: float) -> dict[str, Plot]:
     mean, low, high = map(table.numbers, ("mean", "conf_low", "conf_high"))
     across = Grouping(group, table.cells("level"))
-    remark = f"{percent(confidence)} intervals, each from its own group"
+    remark = if_drawn(f"{percent(confidence)} intervals, each from its own group", low, high)
     return {"means": _means(f"Mean {response}", [remark], response, (mean, low, high), across)}
 
 
 def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
-    """The observed cells. Intervals are drawn only where rows are independent and normal."""
-    model = fit.model
-    if not fit.design.factors or model.is_multinomial:
+    """The means of each interaction of the model; without any, those of each factor."""
+    if fit.model.is_multinomial:
         return {}
+    plots: dict[str, Plot] = {}
+    for names in _crossings(fit):
+        key = "interaction" if len(names) > 1 else "means"
+        key += f": {':'.join(names)}" * bool(plots)
+        if len(names) == len(fit.design.factors):
+            plots[key] = _observed_plot(fit, confidence)
+        else:  # raw averages would carry the other factors' effects wherever rows are missing
+            with suppress(Refusal):  # too many means for a plot must not cost the tests
+                found = families(fit, MarginalRequest.model_construct(of=names), Context())
+                plots[key] = marginal_plot(fit, found, names, confidence)
+    return plots
+
+
+def _crossings(fit: Fit) -> list[list[str]]:
+    """The sets of factors that share a term and lie within no other such set, largest first."""
+    sets = dict.fromkeys(frozenset(f.name for f in term.factors) for term in fit.design.terms)
+    least = 2 if any(len(own) > 1 for own in sets) else 1
+    outermost: list[frozenset[str]] = []
+    for own in sorted(sets, key=len, reverse=True):
+        if len(own) >= least and not any(own < other for other in outermost):
+            outermost.append(own)
+        if len(outermost) == _MOST_TERMS:
+            break
+    return [[name for name in fit.design.factors if name in own] for own in outermost]
+
+
+def _observed_plot(fit: Fit, confidence: float) -> Plot:
+    """Intervals are drawn only where rows are independent and normal."""
+    model = fit.model
     means = mean_estimates(summarize_cells(model.frame, model.y, model.cells, model.weights))
-    remark = f"{percent(confidence)} intervals, each from its own cell"
     if model.random or not fit.assumes_normality or not isinstance(model.options.vcov, str):
-        means, remark = Estimates(means.estimate, means.std_error * np.nan, means.df), ""
-    figures = (means.estimate, *means.confidence_interval(confidence))
-    response = modelled_label(fit)
-    plot = _means(
-        f"Observed means of {response}", [remark], response, figures, *_axes(model.cells.factors)
-    )
-    return {"interaction" if len(model.cells.factors) > 1 else "means": plot}
+        means = Estimates(means.estimate, means.std_error * np.nan, means.df)
+    low, high = means.confidence_interval(confidence)
+    remark = if_drawn(f"{percent(confidence)} intervals, each from its own cell", low, high)
+    response, figures = modelled_label(fit), (means.estimate, low, high)
+    title = f"Observed means of {response}"
+    return _means(title, [remark], response, figures, *_axes(model.cells.factors))
 
 
 def marginal_plot(
@@ -97,15 +132,18 @@ def marginal_plot(
     elif method is None:
         across, colour = _axes({f.name: levels_of(f, found[0].slots) for f in shown})
     others = [p.label for p in fit.design.predictors if p not in shown]
-    remarks: list[str | None] = [
-        f"{percent(confidence)} intervals" + f", adjusted for {', '.join(others)}" * bool(others)
+    figures = columns["mean"], columns["mean_low"], columns["mean_high"]
+    said = [
+        if_drawn(f"{percent(confidence)} intervals", *figures[1:]),
+        f"adjusted for {', '.join(others)}" * bool(others),
     ]
+    remark = ", ".join(filter(None, said))
+    remarks: list[str | None] = [remark[:1].upper() + remark[1:]]
     if method and letters and any(letters):
         within = "" if found[0].by is None else f" within a level of {' × '.join(by)}"
         remarks.append(f"No significant difference{within} if a letter is shared")
     title = f"Marginal means of {response}"
     title += f" ({method_name(method)})" if method and len(remarks) > 1 else ""
-    figures = columns["mean"], columns["mean_low"], columns["mean_high"]
     return _means(title, remarks, response, figures, across, colour, letters, joined=not method)
 
 
@@ -130,7 +168,8 @@ def trend_plots(
         *_points_and_bars(data, y, x=x),
     ]
     title = f"Trend of {mean_label(fit)} over {factor.name}"
-    remark = f"Marginal means with {percent(confidence)} intervals"
+    intervals = if_drawn(f" with {percent(confidence)} intervals", columns["mean_low"])
+    remark = f"Marginal means{intervals or ''}"
     return {"trend": chart(title, [remark, thinned], layers)}
 
 
@@ -173,11 +212,15 @@ def _means(
     if unknown := np.count_nonzero(np.isnan(columns["mean"])):
         remarks.append(f"{unknown} of these means cannot be estimated")
         y["scale"] |= {"domain": [0, 1]} if unknown == len(kept) else {}
+    apart: dict[str, Json] = {}
+    if colour and across.outer:
+        columns["outer"] = labels(across.outer[i] for i in kept.tolist())
+        apart["detail"] = field("outer")
     data = rows(**columns)
     layers = _points_and_bars(data, y, **place, **tint)
     if colour and joined:
         style = {"strokeWidth": 1.5, "opacity": 0.6}
-        layers.insert(0, layer("line", data, style, y=y, **place, **tint))
+        layers.insert(0, layer("line", data, style, y=y, **place, **tint, **apart))
     if letters and any(letters):
         tops: Json = {name: columns[name] for name in ("level", "group") if name in columns}
         tops["top"] = np.fmax(columns["mean"], columns["high"])
