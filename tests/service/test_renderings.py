@@ -2,22 +2,27 @@
 
 import asyncio
 import csv
+import json
+import subprocess
 from base64 import b64encode
 from hashlib import sha256
 from html.parser import HTMLParser
 from io import BytesIO
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from openpyxl import load_workbook
 from python_calamine import CalamineWorkbook
+from vl_convert import vegalite_to_svg
 
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
 from estimable.core.result import Result
 from estimable.inference.groups import GroupMeans
-from estimable_app.renderings import Rendering, figures, page, sheets
+from estimable_app.renderings import Rendering, drawing, figures, page, sheets
 from estimable_app.submissions import Answer, Provenance
+from service.files import ROOT
 
 LEVELS = [
     "=1+1",
@@ -92,6 +97,74 @@ def test_a_page_says_where_it_cuts_a_table(client):
     response = client.post("/v1/predict?format=html", json=body | {"plots": False})
     assert "The first 500 of 507 rows" in response.text
     assert Page(response).tags.count("tr") == page.MOST_ROWS + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "heading"),
+    [
+        ("anova", {"formula": "`Yield (t/ha)` ~ g"}, "ANOVA: Yield (t/ha)"),
+        ("compare", {"formulas": ["log(a) ~ 1", "log(a) ~ g"]}, "Compare: log(a)"),
+        ("precision", {"responses": ["a", "b"], "nesting": "g"}, "Precision: a, b"),
+        ("describe", {"columns": [*"abcde"]}, "Describe: a and 4 more"),
+    ],
+)
+def test_a_page_names_its_analysis_and_response(client, name, fields, heading):
+    columns = dict.fromkeys(["Yield (t/ha)", *"abcde"], (1, 2, 4, 7)) | {"g": list("ppqq")}
+    body = fields | {"data": {"columns": columns}, "plots": False}
+    texts = Page(client.post(f"/v1/{name}?format=html", json=body)).texts
+    assert texts["h1"] == texts["title"] == [heading]
+    assert "`" not in texts["dd"][0]
+
+
+def test_a_page_names_the_sheet(client):
+    path = ROOT / "examples/wells.xlsx"
+    sheet = load_workbook(path).sheetnames[0]
+    fields = {"columns": "nitrate", "plots": "false", "read": json.dumps({"sheet": sheet})}
+    response = client.post(
+        "/v1/describe?format=html", files={"data": path.read_bytes()}, data=fields
+    )
+    texts = Page(response).texts
+    assert (texts["dt"][0], texts["dd"][0]) == ("Sheet", sheet)
+
+
+def test_a_page_of_many_splits_opens_with_each_note_once_and_then_the_results(client):
+    x, names = [1, 1, 2, 2, 4, 4], list("abcd")
+    columns = dict.fromkeys(names, (1.1, 0.9, 2.2, 1.9, 4.1, 3.8)) | {"x": x}
+    high, low = {"name": "high", "readings": 9}, {"name": "low", "readings": 0.5}
+    unknowns = {name: [high, low] if name < "c" else [high] for name in names}
+    body = {"responses": names, "concentration": "x", "unknowns": unknowns}
+    response = client.post(
+        "/v1/calibration?format=html", json=body | {"data": {"columns": columns}}
+    )
+    found = Page(response)
+    assert found.texts["b"][::2] == ["a; b:", "All 4 splits:"]
+    assert [name.strip() for name in found.texts["h3"][:2]] == ["unknowns", "limits"]
+    assert found.tags.count("svg") == 8
+    assert "table" not in found.tags[found.tags.index("svg") :]
+    assert "in one row" not in response.text and "assumptions" not in response.text
+
+
+def test_a_drawing_leaves_room_for_a_wider_font():
+    plot = CATALOG["power"].run(
+        CATALOG["power"].request_type(**CATALOG["power"].example, plots=True)
+    )
+    (svg,) = drawing.draw(list(plot.plots.values()))
+    (tight,) = map(vegalite_to_svg, plot.plots.values())
+    wide, narrow = (float(ElementTree.fromstring(own).get("width")) for own in (svg, tight))
+    assert wide - narrow > 40
+
+
+def test_plots_that_take_too_long_leave_the_tables(client, monkeypatch):
+    monkeypatch.setattr(drawing, "_MOST_SECONDS", 0.001)
+    found = Page(client.post("/v1/anova?format=html", json=CATALOG["anova"].example))
+    assert "table" in found.tags and "svg" not in found.tags
+    assert any("too long to draw" in text for text in found.texts["p"])
+
+
+def test_a_failed_drawing_writes_nothing_to_the_log(capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        drawing.draw([{"mark": "private"}])
+    assert capfd.readouterr().err == ""
 
 
 def test_a_failed_section_shows_its_error(client):

@@ -9,8 +9,11 @@ from importlib.resources import files
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from estimable.core.errors import quote
 from estimable.core.glossary import GLOSSARY
+from estimable.core.result import Result
 from estimable.core.table import Table
+from estimable_app.renderings import heading
 from estimable_app.renderings.drawing import draw
 from estimable_app.renderings.figures import readable
 from estimable_app.renderings.text import format_cell, printable
@@ -30,6 +33,10 @@ POLICY = (
     f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'none'"
 )
 
+_FEW_SPLITS = 3
+"""The plots of more would push the tables out of sight."""
+_LEADING = ("unknowns", "limits", "precision")
+"""Tables that answer the question, though a result lists their workings first."""
 _PRINTED_COLUMNS = 11
 _LABEL_LENGTH = 200
 _HEADINGS = {
@@ -68,19 +75,30 @@ class _Grid(NamedTuple):
     """A wide table is cut into parts that fit a page, each with the columns that name a row."""
 
 
+class _Remark(NamedTuple):
+    code: str
+    message: str
+    splits: str
+
+
 def as_html(answer: Answer) -> bytes:
     request, results = answer.provenance.request, [answer.result]
     results += [section.result for section in answer.result.sections]
     plots = [plot for result in results for plot in result.plots.values()]
     drawings = dict(zip(map(id, plots), draw(plots[:MOST_PLOTS]), strict=False))
+    split_count = len(answer.result.tables.get("splits") or ())
     page = _template().render(
         result=answer.result,
         provenance=answer.provenance,
-        subject=request.get("formula") or request.get("response") or request.get("test"),
+        title=heading.title(answer.result.analysis, request),
+        facts=heading.facts(request),
         request=json.dumps(request, ensure_ascii=False),
         grids=lambda result: _grids(result.tables, "levels" in (request["tables"] or ())),
         svg=lambda plot: drawings.get(id(plot)),
+        remarks=lambda result: _remarks(result, split_count),
         plot_count=len(plots),
+        is_undrawn=bool(plots) and not drawings,
+        plots_last=split_count > _FEW_SPLITS and len(results) == 1,
         names_plots=bool(request.get("split_by") or request.get("responses")) and len(results) == 1,
     )
     return page.encode()
@@ -106,8 +124,25 @@ def _template() -> "Template":
     return environment.from_string(source, limits | {"style": Markup(_STYLE), "policy": POLICY})
 
 
+def _remarks(result: Result, split_count: int) -> list[_Remark]:
+    """Each note once, with the splits that have it."""
+    grouped: dict[tuple[str, str], list[str]] = {}
+    for note in result.notes:
+        own = [] if note.split is None else [note.split]
+        message = note.message.removeprefix(f"{quote(own[0])}: ") if own else note.message
+        grouped.setdefault((note.code, message), []).extend(own)
+
+    def named(splits: list[str]) -> str:
+        if len(splits) == split_count > _FEW_SPLITS:
+            return f"All {split_count:,} splits"
+        return "; ".join(map(_short, splits))
+
+    return [_Remark(*note, named(splits)) for note, splits in grouped.items()]
+
+
 def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_Grid]:
-    for name, table in tables.items():
+    for name in dict.fromkeys([*_LEADING, *tables]):
+        table = tables.get(name)
         if not table or name == "contents" or (name == "levels" and not with_levels):
             continue
         columns = {own: _column(table, own) for own in table.kinds}
@@ -118,6 +153,8 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         each = -(-len(figures) // pieces)
         parts = [keys + figures[i * each : (i + 1) * each] for i in range(pieces)]
         description = cleandoc(type(table).__doc__ or "").partition("\n\n")[0]
+        if len(table) > 1:  # splits have a row each
+            description = description.replace(", in one row", "")
         yield _Grid(name, " ".join(description.replace("`", "").split()), len(table), parts)
 
 
@@ -127,8 +164,8 @@ def _column(table: Table, name: str) -> _Column:
         cells = readable(table, name, MOST_ROWS)
     else:
         cells = [_short(format_cell(cell)) for cell in table.cells(name)[:MOST_ROWS]]
-    heading = _HEADINGS.get(name, name.replace("_", " "))
-    return _Column(heading, GLOSSARY.get(name, ""), kind is str, cells)
+    label = _HEADINGS.get(name, name.replace("_", " "))
+    return _Column(label, GLOSSARY.get(name, ""), kind is str, cells)
 
 
 def _short(text: str) -> str:
