@@ -23,9 +23,10 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_a_block_succeeds(server_address, block):
+def test_a_block_succeeds(server_address, block, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")  # a block may save a file
     script = STRICT + block.replace("localhost:8000", server_address)
-    done = subprocess.run(["bash", "-c", script], cwd=ROOT, capture_output=True, timeout=120)
+    done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b""), done.stdout[-1000:]
 
 
