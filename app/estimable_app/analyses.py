@@ -12,23 +12,24 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from estimable.core.analysis import Analysis
-from estimable.core.errors import Refusal
 from estimable_app.bodies import Body, compact_json, receive_body
+from estimable_app.dependencies import jobs_of
+from estimable_app.errors import Overloaded
 from estimable_app.headers import Wishes
 from estimable_app.jobs import routes
 from estimable_app.jobs.records import Record
 from estimable_app.jobs.service import Jobs
-from estimable_app.renderings import FORMATS, Rendering
+from estimable_app.renderings import Rendering
 from estimable_app.responses import Asked, is_large, respond_apart
 from estimable_app.settings import Settings
 from estimable_app.sources import sources_of
-from estimable_app.submissions import Answer, Submission, Work, submit
+from estimable_app.submissions import Answer, Submission, Work, prepare
 from estimable_app.turns import Kind, in_turn, reading
 
 # Below this, handing work to a thread costs more than it could hold up the event loop.
 _SHORT_SECONDS = 0.005
 # Longer requests have few threads, and briefer ones do not wait for those.
-_BRISK_SECONDS = 0.1
+_BRIEF_SECONDS = 0.1
 # Estimates are upper bounds, and those of large fits are far above the truth.
 _ESTIMATE_MARGIN = 5
 _CHECKED_AT_ONCE_BYTES = 2**20
@@ -86,7 +87,7 @@ class _Call:
             answer = submission.answer(self._map_briefly)
             return answer if is_large(answer, self.rendering) else self.rendering.respond(answer)
 
-        kind: Kind = "long" if cost > _BRISK_SECONDS or is_lengthy else "brief"
+        kind: Kind = "long" if cost > _BRIEF_SECONDS or is_lengthy else "brief"
         with suppress(_TooLong):
             found = await in_turn(self.request, kind, respond)
             if isinstance(found, Response):
@@ -95,7 +96,7 @@ class _Call:
         return None
 
     async def as_job(self) -> Response:
-        jobs, wishes = await routes.jobs_of(self.request), self.wishes
+        jobs, wishes = await jobs_of(self.request), self.wishes
         record = await in_turn(self.request, reading(self.body.size), lambda: self._submit(jobs))
         if wishes.is_async and wishes.wait is None:
             return routes.accepted(record, "respond-async")
@@ -114,10 +115,10 @@ class _Call:
         if wishes.wait is not None:
             return routes.accepted(record, f"wait={wishes.wait:g}")
         detail = f"This server is stopping. The job goes on: GET {routes.PATH}/{record.id}."
-        raise Refusal("overloaded", detail)
+        raise Overloaded(detail)
 
     def _prepare(self) -> tuple[Submission, float]:
-        submission = submit(self.rendering.analysis, self.body, sources_of(self.request))
+        submission = prepare(self.rendering.analysis, self.body, sources_of(self.request))
         focused = replace(submission, request=self.rendering.focus(submission.request))
         return focused, submission.cost()
 
@@ -150,5 +151,5 @@ def _focus_of(rendering: Rendering) -> dict[str, str]:
     """The part of the query that changes what is computed."""
     query = {} if rendering.table is None else {"table": rendering.table}
     if rendering.format.shows_plots:
-        query["format"] = next(name for name, form in FORMATS.items() if form is rendering.format)
+        query["format"] = rendering.format.name
     return query

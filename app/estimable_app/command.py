@@ -19,6 +19,7 @@ import typer
 from pydantic import ValidationError
 
 from estimable.core.errors import suggestion
+from estimable_app import VERSION
 from estimable_app.logs import start_logging
 from estimable_app.settings import Settings
 
@@ -32,6 +33,21 @@ command = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"estimable {VERSION}")
+        raise typer.Exit
+
+
+@command.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @command.command()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import orjson
 from anyio import to_thread
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -16,10 +16,11 @@ from estimable.core.columns import NumberColumn
 from estimable.core.errors import Refusal
 from estimable_app import problems
 from estimable_app.bodies import compact_json
+from estimable_app.dependencies import Caller
 from estimable_app.headers import Wishes
 from estimable_app.jobs.records import Key
 from estimable_app.jobs.service import Jobs
-from estimable_app.sources import Sources, sources_of
+from estimable_app.sources import Sources
 from estimable_app.storage.layout import FILE, ColumnType, Entry, Manifest, StoredTable
 from estimable_app.turns import in_turn, reading
 from estimable_app.uploads import Upload, receive_upload, store_upload
@@ -53,11 +54,6 @@ class DatasetRows(BaseModel):
     total: int
 
 
-async def _sources(request: Request) -> Sources:
-    return sources_of(request)
-
-
-Caller = Annotated[Sources, Depends(_sources)]
 router = APIRouter(prefix=PATH, tags=["data sets"], responses={"4XX": problems.REFUSED})
 
 

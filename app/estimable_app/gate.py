@@ -9,10 +9,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from estimable.catalog import CATALOG
-from estimable.core.errors import Refusal
 from estimable_app import logs, problems
 from estimable_app.access import OWNER, Access, is_guarded
 from estimable_app.analyses import path_of
+from estimable_app.errors import Overloaded
 from estimable_app.metrics import Metrics
 from estimable_app.renderings import NOTES_HEADER
 from estimable_app.settings import Settings
@@ -81,7 +81,7 @@ class Gate:
             f"You have {self._settings.max_open_requests:,} requests open. Wait for some to end, "
             "or raise ESTIMABLE_MAX_OPEN_REQUESTS."
         )
-        return problems.refusal_response(Refusal("overloaded", detail))
+        return problems.refusal_response(Overloaded(detail))
 
     def _record(self, scope: Scope, id: str, seconds: float) -> None:
         """The route's pattern stands for the path and the query, which could hold anything."""

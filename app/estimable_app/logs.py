@@ -18,7 +18,7 @@ import orjson
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 # These speak of ports, jobs and connections. Of any other library, only the place is logged.
-_DISCREET = ("estimable_app", "__main__", "uvicorn", "dbos")
+_LOGGERS_WITHOUT_DATA = ("estimable_app", "__main__", "uvicorn", "dbos")
 _MOST_CAUSES = 10
 _log = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ class _Lines(logging.Handler):
             fields["request_id"] = request_id
         if record.exc_info:
             fields["exceptions"] = _chain(record.exc_info[1])
-        is_discreet = record.name.startswith(_DISCREET)
-        message = record.getMessage() if is_discreet else f"{record.pathname}:{record.lineno}"
+        is_safe = record.name.startswith(_LOGGERS_WITHOUT_DATA)
+        message = record.getMessage() if is_safe else f"{record.pathname}:{record.lineno}"
         write(record.levelname.lower(), message.strip().encode(errors="replace").decode(), fields)
 
 

@@ -11,7 +11,8 @@ from starlette.responses import PlainTextResponse, Response
 
 from estimable.core.errors import Refusal
 from estimable_app import problems
-from estimable_app.jobs.routes import Queue
+from estimable_app.dependencies import Queue
+from estimable_app.errors import Overloaded
 from estimable_app.jobs.service import Jobs
 from estimable_app.storage.store import Store
 
@@ -58,12 +59,12 @@ async def metrics(request: Request, jobs: Queue) -> Response:
 
 def _check(store: Store, jobs: Jobs) -> None:
     if jobs.is_closing():
-        raise Refusal("overloaded", "This server is stopping.")
+        raise Overloaded("This server is stopping.")
     try:
         store.new_draft().rmdir()
     except OSError as error:
         detail = f"Nothing can be written to ESTIMABLE_DATA_DIR: {error.strerror}."
-        raise Refusal("overloaded", detail) from None
+        raise Overloaded(detail) from None
     if store.settings.s3_url:
         store.backend.children()
     if store.settings.database_url:  # SQLite is a file in the folder

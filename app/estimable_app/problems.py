@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from estimable.core.errors import Code, Refusal, quote
 from estimable.core.request import field_errors
+from estimable_app.errors import Overloaded
 from estimable_app.logs import REQUEST_ID
 
 MEDIA_TYPE = "application/problem+json"
@@ -101,7 +102,7 @@ def problem_response(problem: Problem, headers: Mapping[str, str] | None = None)
 
 
 def refusal_response(refusal: Refusal, status: int | None = None) -> Response:
-    headers = {"Retry-After": _RETRY_SECONDS} if refusal.code == "overloaded" else None
+    headers = {"Retry-After": _RETRY_SECONDS} if isinstance(refusal, Overloaded) else None
     return problem_response(problem_of(refusal, status), headers)
 
 

@@ -12,8 +12,9 @@ from estimable.core.errors import Refusal
 from estimable.core.source import Source
 from estimable_app.access import OWNER
 from estimable_app.reading.options import ReadOptions
+from estimable_app.storage.disk import room_on_disk
 from estimable_app.storage.layout import FILE, Manifest, StoredTable
-from estimable_app.storage.store import DEFAULT_OWNER, Store, room_on_disk
+from estimable_app.storage.store import DEFAULT_OWNER, Store
 
 NO_OPTIONS = ReadOptions()
 

@@ -98,7 +98,7 @@ def body_type(analysis: Analysis[Any]) -> type[BaseModel]:
     return create_model(analysis.request_type.__name__, __base__=fields_type(analysis), data=data)
 
 
-def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
+def prepare(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
     fields = body.fields()
     if not analysis.takes_data:
         if body.file is not None:
@@ -129,6 +129,9 @@ def submit(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:
     content = compact_json(fields["data"]) if source.csv is None else source.csv.encode()
     data = sources.load(source, request.read)
     return Submission(analysis, request, data, _digest(content), sources)
+
+
+submit = prepare  # the name that tests/fuzz imports
 
 
 def _digest(content: bytes) -> str:

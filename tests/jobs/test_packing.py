@@ -11,7 +11,7 @@ from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
 from estimable_app import responses, uploads
 from estimable_app.bodies import Body
-from estimable_app.jobs import hosts, packing
+from estimable_app.jobs import mappers, packing
 from estimable_app.jobs.computer import perform
 from estimable_app.jobs.database import JOB_FORMAT
 from estimable_app.jobs.files import JobFiles
@@ -20,7 +20,7 @@ from estimable_app.renderings import FORMATS, Rendering
 from estimable_app.settings import Settings
 from estimable_app.sources import Sources
 from estimable_app.storage.store import Store
-from estimable_app.submissions import submit
+from estimable_app.submissions import prepare
 from jobs.work import SHORT, table
 
 FORMAT_1 = Path(__file__).with_name("format-1")
@@ -37,10 +37,10 @@ def test_a_stored_answer_renders_as_the_fresh_one(files, name):
     analysis = CATALOG[name]
     body = analysis.example | {"tables": list(analysis.table_types)}
     try:
-        fresh = submit(analysis, Body(json.dumps(body).encode()), Sources(files.store)).answer()
+        fresh = prepare(analysis, Body(json.dumps(body).encode()), Sources(files.store)).answer()
     except Refusal:  # some tables need more than the example gives
         body = analysis.example
-        fresh = submit(analysis, Body(json.dumps(body).encode()), Sources(files.store)).answer()
+        fresh = prepare(analysis, Body(json.dumps(body).encode()), Sources(files.store)).answer()
     stored = packing.unpack_answer(packing.pack_answer(fresh))
     for form in FORMATS.values():
         for table_name in analysis.table_types if form.one_table else [None]:
@@ -70,6 +70,14 @@ def test_the_first_stored_job_still_runs_and_its_result_still_opens(files, tmp_p
     assert JOB_FORMAT == "jobs-1"
 
 
+def test_the_input_of_a_newer_release_is_not_misread(files, tmp_path):
+    copytree(FORMAT_1, tmp_path / "jobs/new")
+    (tmp_path / "jobs/new/input/job.json").write_text('{"format_version": 2}')
+    task = Task("new", "regression", "default", FIRST)
+    outcome = perform(task, files, Store(files.store.settings), lambda _: None)
+    assert outcome.error["code"] == "unsupported"
+
+
 def test_a_result_opens_after_tables_and_columns_have_changed():
     line, _, arrays = (FORMAT_1 / "output/result").read_bytes().partition(b"\n")
     document = json.loads(line)
@@ -82,7 +90,7 @@ def test_a_result_opens_after_tables_and_columns_have_changed():
 
 
 def test_replay_computes_just_what_it_cannot_trust(files, monkeypatch):
-    parts, computed = hosts.Parts(files, "job", lambda _: None), []
+    parts, computed = mappers.Parts(files, "job", lambda _: None), []
 
     def work(number):
         computed.append(number)
@@ -91,13 +99,13 @@ def test_replay_computes_just_what_it_cannot_trust(files, monkeypatch):
         return np.full(1, number)
 
     for name in ("0-2", "4-7", "2-4"):
-        with monkeypatch.context() as patch, pytest.raises(hosts.Stored):
+        with monkeypatch.context() as patch, pytest.raises(mappers.PartsStored):
             if name == "2-4":
                 patch.setattr(packing, "VERSION", "another release")
-            hosts.Range(parts, name)(work, 7)
+            mappers.Range(parts, name)(work, 7)
     computed.clear()
     with pytest.raises(Refusal, match="part 5"):
-        hosts.Replay(parts)(work, 7)
+        mappers.Replay(parts)(work, 7)
     assert computed == [2, 3, 5]
 
 

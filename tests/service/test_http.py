@@ -228,3 +228,10 @@ def test_the_api_page_needs_no_other_host(client):
     assets = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert len(assets) >= 2 and "//" not in "".join(assets)
     assert [client.get(asset).status_code for asset in assets] == [200] * len(assets)
+
+
+@pytest.mark.parametrize("name", ["anova", "regression"])
+def test_a_download_is_named_after_its_analysis(client, name):
+    body = {"formula": "y ~ a", "data": BODY["data"]}
+    reply = client.post(f"/v1/{name}?format=xlsx", json=body)
+    assert reply.headers["content-disposition"] == f'attachment; filename="{name}.xlsx"'

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from estimable.catalog import CATALOG
+from estimable_app import VERSION
 from estimable_app.command import command
 from jobs.cluster import free_port, until
 
@@ -137,3 +138,8 @@ def test_a_faulty_setting_is_named_at_start(monkeypatch, name, value):
     ran = CliRunner().invoke(command, ["serve"], env={f"ESTIMABLE_{name}": value})
     assert ran.exit_code == 2
     assert ran.stderr.startswith(f"ESTIMABLE_{name}: ") and "hush" not in ran.stderr
+
+
+def test_the_command_tells_its_version():
+    ran = CliRunner().invoke(command, ["--version"])
+    assert (ran.exit_code, ran.stdout) == (0, f"estimable {VERSION}\n")

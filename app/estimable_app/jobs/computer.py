@@ -15,7 +15,7 @@ from typing import Any
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
 from estimable.numerics.blocks import use_one_blas_thread
-from estimable_app.jobs import hosts
+from estimable_app.jobs import mappers
 from estimable_app.jobs.children import from_parent
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.packing import pack_answer
@@ -25,8 +25,9 @@ from estimable_app.problems import problem_of
 from estimable_app.renderings import Rendering
 from estimable_app.settings import Settings
 from estimable_app.sources import Sources
-from estimable_app.storage.store import Store, room_on_disk
-from estimable_app.submissions import Mapper, submit
+from estimable_app.storage.disk import room_on_disk
+from estimable_app.storage.store import Store
+from estimable_app.submissions import Mapper, prepare
 
 _TELL_SECONDS = 0.1
 _OUT_OF_MEMORY = Failure(
@@ -56,7 +57,7 @@ class _Teller:
             self.tell({"share": self.share})
 
 
-def perform(task: Task, files: JobFiles, store: Store, advance: hosts.Advance) -> Outcome:
+def perform(task: Task, files: JobFiles, store: Store, advance: mappers.Advance) -> Outcome:
     try:
         with room_on_disk():
             return _perform(task, files, store, advance)
@@ -73,22 +74,22 @@ def perform(task: Task, files: JobFiles, store: Store, advance: hosts.Advance) -
         return Outcome(_FAULT)
 
 
-def _perform(task: Task, files: JobFiles, store: Store, advance: hosts.Advance) -> Outcome:
+def _perform(task: Task, files: JobFiles, store: Store, advance: mappers.Advance) -> Outcome:
     analysis, began = CATALOG[task.analysis], time.monotonic()
     body, query = files.input(task.job)
     sources = Sources(files.store, task.job, fallback=Sources(store, task.owner))
-    submission = submit(analysis, body, sources)
+    submission = prepare(analysis, body, sources)
     rendering = Rendering.choose(analysis, query, "")
     submission = replace(submission, request=rendering.focus(submission.request))
-    parts = hosts.Parts(files, task.job, advance)
+    parts = mappers.Parts(files, task.job, advance)
     mapper: Mapper
     if task.name == FIRST:
-        mapper = hosts.Scout(parts, store.settings.task_seconds, began)
+        mapper = mappers.Scout(parts, store.settings.task_seconds, began)
     else:
-        mapper = hosts.Replay(parts) if task.name == LAST else hosts.Range(parts, task.name)
+        mapper = mappers.Replay(parts) if task.name == LAST else mappers.Range(parts, task.name)
     try:
         files.write_result(task.job, pack_answer(submission.answer(mapper)))
-    except hosts.Stored as stored:
+    except mappers.PartsStored as stored:
         return Outcome(ranges=stored.ranges)
     return Outcome()
 

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
-from estimable.core.errors import Refusal
+from estimable_app.errors import Overloaded
 from estimable_app.settings import Settings
 
 APPLICATION, QUEUE, WORKFLOW = "estimable", "tasks", "task"
@@ -91,7 +91,8 @@ class Database:
             _tables.create_all(connection)
         with reaching():
             DBOS.migrate(self.url)
-            # All workers share this setting, so each core is an executor of its own.
+            # DBOS stores one concurrency for all executors, whatever their machines. So it is 1,
+            # and a machine runs an executor for each core.
             self.queue.register_queue(
                 QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS
             )
@@ -135,4 +136,4 @@ def reaching() -> Iterator[None]:
             raise
         _log.error("The job database failed: %s", getattr(error, "orig", error))
         detail = "The job database does not answer. Try again; the service's log has the cause."
-        raise Refusal("overloaded", detail) from None
+        raise Overloaded(detail) from None

@@ -20,9 +20,12 @@ from typing import TYPE_CHECKING
 import orjson
 
 from estimable.core.errors import Refusal
+from estimable_app.errors import Overloaded
 from estimable_app.jobs.records import ACTIVE, Status
 from estimable_app.settings import Settings
-from estimable_app.storage.store import ABANDONED_SECONDS, Store, birth_of, room_on_disk
+from estimable_app.storage.disk import room_on_disk
+from estimable_app.storage.ids import birth_of
+from estimable_app.storage.store import ABANDONED_SECONDS, Store
 
 if TYPE_CHECKING:
     from estimable_app.bodies import Body
@@ -54,14 +57,17 @@ class JobFiles:
             for id in islice(_named_datasets(body.json), _MOST_DATASETS):
                 try:
                     self.store.adopt(job, of.store, of.owner, id)
-                except Refusal as refusal:  # the run refuses it, if it needs it
-                    if refusal.code == "overloaded":
-                        raise
+                except Overloaded:
+                    raise
+                except Refusal:
+                    continue  # the run refuses it, if it needs it
 
     def input(self, job: str) -> tuple["Body", dict[str, str]]:
         from estimable_app.bodies import Body  # an executor does without the web framework
 
         about = orjson.loads(self._read(job, "input", "job.json"))
+        if about["format_version"] > FORMAT_VERSION:
+            raise Refusal("unsupported", "A newer release stored this job. Upgrade the service.")
         file = self._read(job, "input", "file") if about["file"] else None
         return Body(self._read(job, "input", "request"), file), about["query"]
 

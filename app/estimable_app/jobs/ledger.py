@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from dbos import EnqueueOptions, WorkflowSerializationFormat
 
 from estimable.core.errors import Refusal, quote
+from estimable_app.errors import Overloaded
 from estimable_app.jobs.database import (
     JOB_FORMAT,
     QUEUE,
@@ -147,15 +148,13 @@ class Ledger:
         """Answers the number of the owner's unfinished jobs."""
         active = sa.select(sa.func.count()).where(jobs.c.status.in_(ACTIVE))
         if connection.execute(active).scalar_one() >= self.settings.max_jobs:
-            raise Refusal(
-                "overloaded",
+            raise Overloaded(
                 f"The queue is full, with {self.settings.max_jobs:,} unfinished jobs. Try again "
                 "later, cancel some, or raise ESTIMABLE_MAX_JOBS.",
             )
         own: int = connection.execute(active.where(jobs.c.owner == owner)).scalar_one()
         if self.settings.api_keys and own >= self.settings.max_jobs_per_key:
-            raise Refusal(
-                "overloaded",
+            raise Overloaded(
                 f"You have {own:,} unfinished jobs. Try again later, cancel some, or raise "
                 "ESTIMABLE_MAX_JOBS_PER_KEY.",
             )

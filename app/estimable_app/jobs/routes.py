@@ -1,28 +1,26 @@
 """The routes of jobs, and the answers that stand for one."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Query
+from fastapi.sse import EventSourceResponse
 from pydantic import BaseModel, Field
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal, quote
 from estimable_app import problems
-from estimable_app.datasets import Caller
+from estimable_app.dependencies import Caller, Queue
 from estimable_app.jobs.records import Record, Status
 from estimable_app.jobs.service import Jobs
 from estimable_app.responses import Asked, respond_from_file
 
 PATH = "/v1/jobs"
-
-_KEEP_ALIVE_SECONDS = 15
 
 
 class Job(BaseModel):
@@ -48,17 +46,12 @@ class JobList(BaseModel):
     next: str | None = Field(description="The value of `after` for the next page.")
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
+def _named(id: str, jobs: Queue, caller: Caller) -> Record:
+    return jobs.ledger.get(caller.owner, id)
 
 
-async def jobs_of(request: Request) -> Jobs:
-    return request.app.state.jobs  # type: ignore[no-any-return]
-
-
-Queue = Annotated[Jobs, Depends(jobs_of)]
+Named = Annotated[Record, Depends(_named)]
 router = APIRouter(prefix=PATH, tags=["jobs"], responses={"4XX": problems.REFUSED})
-_EVENTS: dict[int | str, dict[str, Any]] = {200: {"description": "Each event's `data` is a Job."}}
 
 
 def accepted(record: Record, applied: str) -> Response:
@@ -96,25 +89,26 @@ def list_jobs(
 
 
 @router.get("/{id}", operation_id="get_job")
-def get_job(id: str, jobs: Queue, caller: Caller) -> Job:
+async def get_job(record: Named) -> Job:
     """Its status and progress."""
-    return Job.of(jobs.ledger.get(caller.owner, id))
+    return Job.of(record)
 
 
 @router.get("/{id}/result", operation_id="get_job_result")
-async def get_job_result(id: str, request: Request, jobs: Queue, caller: Caller) -> Response:
+async def get_job_result(record: Named, request: Request, jobs: Queue) -> Response:
     """What the direct call would have answered, in any rendering. 409 until the job ends."""
-    record = await to_thread.run_sync(lambda: jobs.ledger.get(caller.owner, id))
     return await result_of(record, Asked.of(CATALOG[record.analysis], request), jobs)
 
 
-@router.get(
-    "/{id}/events", response_class=EventStream, responses=_EVENTS, operation_id="get_job_events"
-)
-def get_job_events(id: str, jobs: Queue, caller: Caller) -> Response:
+@router.get("/{id}/events", response_class=EventSourceResponse, operation_id="get_job_events")
+async def get_job_events(first: Named, jobs: Queue) -> AsyncIterator[Job]:
     """Server-sent events: the job whenever it changes, until it ends."""
-    events = _events(jobs, jobs.ledger.get(caller.owner, id))
-    return EventStream(events, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+    sent = None
+    with suppress(Refusal):  # it was deleted
+        async for record in jobs.follow(first):
+            if record != sent:
+                yield Job.of(record)
+            sent = record
 
 
 @router.post("/{id}/cancel", operation_id="cancel_job")
@@ -127,16 +121,3 @@ def cancel_job(id: str, jobs: Queue, caller: Caller) -> Job:
 def delete_job(id: str, jobs: Queue, caller: Caller) -> None:
     """Stop it, and remove it with its input and result."""
     jobs.delete(caller.owner, id)
-
-
-async def _events(jobs: Jobs, first: Record) -> AsyncIterator[str]:
-    sent, sent_at = None, 0.0
-    with suppress(Refusal):  # it was deleted
-        async for record in jobs.follow(first):
-            if record != sent:
-                yield f"data: {Job.of(record).model_dump_json()}\n\n"
-            elif time.monotonic() > sent_at + _KEEP_ALIVE_SECONDS:
-                yield ":\n\n"
-            else:
-                continue
-            sent, sent_at = record, time.monotonic()

@@ -1,6 +1,7 @@
 """Jobs, for the process that serves the API."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -8,10 +9,11 @@ import anyio
 from anyio import to_thread
 
 from estimable.core.errors import Refusal
+from estimable_app.errors import Overloaded
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.records import Key, Record
 from estimable_app.settings import Settings
-from estimable_app.storage.store import new_id
+from estimable_app.storage.ids import new_id
 
 if TYPE_CHECKING:  # a worker does without the web framework
     from estimable_app.bodies import Body
@@ -85,11 +87,8 @@ class Jobs:
         while not (record.has_ended or self.is_closing()):
             await anyio.sleep(pause)
             pause = min(pause * 1.2, _LAST_POLL_SECONDS)
-            try:
+            with suppress(Overloaded):  # the job outlasts a restart of the database
                 record = await to_thread.run_sync(self.ledger.get, record.owner, record.id)
-            except Refusal as refusal:
-                if refusal.code != "overloaded":  # the job outlasts a restart of the database
-                    raise
             yield record
 
     def sweep(self) -> None:

@@ -24,35 +24,41 @@ NOTES_HEADER = "Estimable-Notes"
 class Format:
     """Renders either a whole answer or one of its tables."""
 
+    name: str
+    """As in `?format=`."""
     media_type: str
     whole: Callable[[Answer], bytes] | None = None
     one_table: Callable[[Table], bytes | memoryview] | None = None
     is_slow: bool = False
     """Whether even a small answer takes too long to render on the event loop."""
     shows_plots: bool = False
+    is_download: bool = False
     headers: Mapping[str, str] | None = None
 
 
-FORMATS = {
-    "json": Format("application/json", whole=as_json),
-    "text": Format("text/plain", whole=as_text),
-    "html": Format(
+_FORMATS = (
+    Format("json", "application/json", whole=as_json),
+    Format("text", "text/plain", whole=as_text),
+    Format(
+        "html",
         "text/html",
         whole=as_html,
         is_slow=True,
         shows_plots=True,
         headers={"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff"},
     ),
-    "xlsx": Format(
+    Format(
+        "xlsx",
         "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
         whole=as_xlsx,
         is_slow=True,
-        headers={"Content-Disposition": 'attachment; filename="result.xlsx"'},
+        is_download=True,
     ),
-    "csv": Format("text/csv", one_table=as_csv),
-    "arrow": Format("application/vnd.apache.arrow.stream", one_table=as_arrow),
-    "parquet": Format("application/vnd.apache.parquet", one_table=as_parquet),
-}
+    Format("csv", "text/csv", one_table=as_csv),
+    Format("arrow", "application/vnd.apache.arrow.stream", one_table=as_arrow),
+    Format("parquet", "application/vnd.apache.parquet", one_table=as_parquet),
+)
+FORMATS = {form.name: form for form in _FORMATS}
 _BY_MEDIA_TYPE = {form.media_type: form for form in FORMATS.values()} | {"*/*": FORMATS["json"]}
 
 
@@ -82,8 +88,11 @@ class Rendering:
 
     def respond(self, answer: Answer) -> Response:
         if self.format.whole:
-            whole = self.format.whole(answer)
-            return Response(whole, headers=self.format.headers, media_type=self.format.media_type)
+            whole, headers = self.format.whole(answer), self.format.headers
+            if self.format.is_download:
+                file = f"{self.analysis.name}.{self.format.name}"
+                headers = {"Content-Disposition": f'attachment; filename="{file}"'}
+            return Response(whole, headers=headers, media_type=self.format.media_type)
         assert self.format.one_table
         types, wanted = self.analysis.table_types, answer.provenance.request["tables"]
         name = self.table or next(iter(wanted or types))

@@ -15,6 +15,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from estimable.core.errors import Refusal
+from estimable_app.errors import Overloaded
 from estimable_app.storage.folder import flush
 from estimable_app.storage.layout import MANIFEST
 
@@ -135,4 +136,4 @@ def _reaching() -> Iterator[None]:
     except BaseError as error:
         _log.error("The bucket failed: %s", error)
         detail = "The storage bucket does not answer. Try again; the service's log has the cause."
-        raise Refusal("overloaded", detail) from None
+        raise Overloaded(detail) from None

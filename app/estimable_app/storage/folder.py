@@ -1,4 +1,4 @@
-"""Where data sets are kept; by default, in a folder."""
+"""Where data sets and the files of jobs are kept; by default, in a folder."""
 
 import os
 import shutil
@@ -10,7 +10,10 @@ from estimable_app.storage.layout import MANIFEST
 
 
 class Backend(Protocol):
-    """A key is `owner/id`. What is absent raises `FileNotFoundError`."""
+    """Folders of parts, by key: `owner/id` for a data set, `job/name` for a job's files.
+
+    Reading what is absent raises `FileNotFoundError`, and removing it may.
+    """
 
     def publish(self, key: str, folder: Path) -> None:
         """Take over a finished data set. It appears whole, or not at all."""
@@ -27,9 +30,10 @@ class Backend(Protocol):
         """A path on this machine."""
 
     def children(self, owner: str = "") -> list[str]:
-        """An owner's ids; without one, the owners."""
+        """The names under an owner or a job; without one, the owners or the jobs."""
 
-    def remove(self, key: str) -> None: ...
+    def remove(self, key: str) -> None:
+        """One key's parts; or, given a job alone, all of its keys."""
 
 
 class Folder:

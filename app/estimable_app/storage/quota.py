@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from threading import Lock
 
 from estimable.core.errors import Refusal
+from estimable_app.errors import Overloaded
 from estimable_app.settings import Settings
 from estimable_app.storage.layout import Manifest
 
@@ -28,9 +29,10 @@ class Quota:
         for id in self._ids(owner):
             try:
                 found[id] = known.get(id) or self._manifest(owner, id)
-            except Refusal as refusal:
-                if refusal.code == "overloaded":
-                    raise
+            except Overloaded:
+                raise
+            except Refusal:
+                continue
         self._known[owner] = found
         held = sum(one.stored_bytes for one in found.values() if not one.has_expired())
         self._settings.check("max_stored_bytes", held + more_bytes, "With this one, your storage")

@@ -1,7 +1,5 @@
 """The life of stored data sets: added, opened, listed, deleted and expired."""
 
-import errno
-import re
 import secrets
 import shutil
 import time
@@ -9,7 +7,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
-from math import inf
 from pathlib import Path
 from threading import Lock
 from typing import Literal, NamedTuple
@@ -18,8 +15,11 @@ import orjson
 from anyio import CancelScope, to_thread
 
 from estimable.core.errors import Refusal, quote
+from estimable_app.errors import Overloaded
 from estimable_app.settings import Settings
+from estimable_app.storage.disk import room_on_disk
 from estimable_app.storage.folder import Backend, Folder
+from estimable_app.storage.ids import birth_of, is_id, new_id
 from estimable_app.storage.layout import (
     FILE,
     FORMAT_VERSION,
@@ -33,7 +33,6 @@ from estimable_app.storage.quota import Quota
 DEFAULT_OWNER = "default"
 ABANDONED_SECONDS = 24 * 3600
 
-_ID = re.compile("[0-9a-f]{32}")
 _OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
 
 
@@ -111,7 +110,7 @@ class Store:
 
     def manifest(self, owner: str, id: str) -> Manifest:
         """Asked anew each time, as another process may have deleted the data set."""
-        if not _ID.fullmatch(id):
+        if not is_id(id):
             raise _not_found(id)
         with _present(id):
             try:
@@ -152,9 +151,10 @@ class Store:
             if after is None or id < after:
                 try:
                     yield self.manifest(owner, id)
-                except Refusal as refusal:
-                    if refusal.code == "overloaded":
-                        raise
+                except Overloaded:
+                    raise
+                except Refusal:
+                    continue
 
     def delete(self, owner: str, id: str) -> None:
         self._remove(f"{owner}/{self.manifest(owner, id).id}")
@@ -176,7 +176,7 @@ class Store:
             try:
                 self.manifest(owner, id)
             except Refusal as refusal:
-                if refusal.code == "not_found" and _ID.fullmatch(id):
+                if refusal.code == "not_found" and is_id(id):
                     shutil.rmtree(cache / key, ignore_errors=True)
                     if birth_of(id) < long_ago:
                         self._remove(key)
@@ -189,29 +189,6 @@ class Store:
     def _close(self, key: str) -> None:
         with self._lock:
             self._open.pop(key, None)
-
-
-def new_id() -> str:
-    """Ids sort by age."""
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
-
-
-def birth_of(id: str) -> float:
-    """In seconds since 1970; never, for a name that is no id."""
-    return int(id[:14], 16) / 1e6 if _ID.fullmatch(id) else inf
-
-
-@contextmanager
-def room_on_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        detail = (
-            "The service's disk is full, and nothing was stored. Delete data sets, or send less."
-        )
-        raise Refusal("too_large", detail) from None
 
 
 @contextmanager

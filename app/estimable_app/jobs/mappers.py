@@ -11,6 +11,7 @@ from math import ceil
 from typing import Any
 
 from estimable.core.errors import Refusal
+from estimable_app.errors import Overloaded
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.packing import pack_parts, unpack_parts
 from estimable_app.submissions import Work
@@ -21,7 +22,7 @@ MOST_RANGES = 256
 _WORK_PER_SETUP = 4
 
 
-class Stored(Exception):
+class PartsStored(Exception):
     """Ends a run whose task is done, before the engine would join the parts."""
 
     def __init__(self, ranges: list[str]) -> None:
@@ -63,7 +64,7 @@ class Scout:
                 self.parts.store(0, done, count)
                 n_ranges = min(ceil(ahead / seconds), left, MOST_RANGES)
                 edges = [len(done) + left * i // n_ranges for i in range(n_ranges + 1)]
-                raise Stored([f"{edges[i]}-{edges[i + 1]}" for i in range(n_ranges)])
+                raise PartsStored([f"{edges[i]}-{edges[i + 1]}" for i in range(n_ranges)])
         return done
 
 
@@ -78,12 +79,12 @@ class Range:
         try:
             for part in self.parts.compute(work, range(count)[first:stop], count):
                 done.append(part)
-        except Refusal as refusal:
-            # The replay meets it again, and so reports the same one as a direct call.
-            if refusal.code == "overloaded":
-                raise
+        except Overloaded:
+            raise
+        except Refusal:
+            pass  # the replay meets it again, and so reports the same one as a direct call
         self.parts.store(first, done, count)
-        raise Stored([])
+        raise PartsStored([])
 
 
 @dataclass(frozen=True)
