@@ -7,14 +7,13 @@ from typing import Any
 
 import orjson
 from anyio import to_thread
-from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.types import Message
 
 from estimable.core.errors import Refusal
+from estimable_app import multipart
 from estimable_app.settings import Settings
 
-ONE_FILE = "The part `data` must be one file. With curl, write -F data=@file.csv."
 _TOO_DEEP = "The request is nested too deeply. A cell is a number, text, a boolean or null."
 
 # Below this, handing work to a thread costs more than it could hold up the event loop.
@@ -22,6 +21,7 @@ _SMALL_BODY_BYTES = 32_768
 LONG_JSON_BYTES = 2**22
 """Parsing more keeps the interpreter, even from a thread, for longer than others should wait."""
 _LONG_FILE_BYTES = 2**26
+_MOST_PARTS = 2_000
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,22 @@ def compact_json(value: Any) -> bytes:
 
 async def receive_body(request: Request, settings: Settings) -> Body:
     request = limited(request, settings, "max_body_bytes")
-    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
-        chunks = [chunk async for chunk in request.stream()]
-        is_long = sum(map(len, chunks)) > LONG_JSON_BYTES
-        return Body(await to_thread.run_sync(b"".join, chunks) if is_long else b"".join(chunks))
-    async with request.form(max_part_size=settings.max_body_bytes) as form:
-        return await _from_form(form)
+    content_type = request.headers.get("content-type", "")
+    if not content_type.startswith(multipart.MEDIA_TYPE):
+        return Body(await _joined([chunk async for chunk in request.stream()]))
+    pieces: list[bytes] = []  # `join` lets go of the interpreter for these, but not for views
+    form = multipart.Form(
+        lambda piece: pieces.append(bytes(piece)), _MOST_PARTS, settings.max_body_bytes
+    )
+    with form.parsing(content_type) as write:
+        async for chunk in request.stream():
+            write(chunk)
+    return Body(fields_of_form(form.fields()), await _joined(pieces) if form.has_file else None)
+
+
+async def _joined(chunks: list[bytes]) -> bytes:
+    is_long = sum(map(len, chunks)) > LONG_JSON_BYTES
+    return await to_thread.run_sync(b"".join, chunks) if is_long else b"".join(chunks)
 
 
 def limited(request: Request, settings: Settings, limit: str) -> Request:
@@ -100,19 +110,6 @@ def limited(request: Request, settings: Settings, limit: str) -> Request:
 
     check(int(request.headers.get("content-length", 0)))
     return Request(request.scope, receive)
-
-
-async def _from_form(form: FormData) -> Body:
-    parts: dict[str, list[bytes]] = {}
-    for name, part in form.multi_items():
-        content = await part.read() if isinstance(part, UploadFile) else part.encode()
-        parts.setdefault(name, []).append(content)
-    files = parts.pop("data", [])
-    if len(files) > 1 or (
-        files and not isinstance(form["data"], UploadFile) and b"\n" not in files[0]
-    ):
-        raise Refusal("invalid_request", ONE_FILE, "/data")
-    return Body(fields_of_form(parts), files[0] if files else None)
 
 
 def fields_of_form(parts: Mapping[str, Sequence[bytes]]) -> bytes:

@@ -23,6 +23,7 @@ REFUSED: dict[str, Any] = {
 """Every route's 4XX response, in OpenAPI."""
 
 _RETRY_SECONDS = "5"
+_HUNG_UP = 499  # as nginx has it
 
 _STATUS: dict[str, int] = {
     "unauthorized": 401,
@@ -130,15 +131,13 @@ async def on_invalid_query(request: Request, error: Exception) -> Response:
 
 
 async def on_disconnect(request: Request, error: Exception) -> Response:
-    """Nobody is left to read this, but a traceback in the log would mislead."""
-    return problem_response(problem_of(Refusal("invalid_request", "The body is cut short.")))
+    """Nobody is left to read this. The status is for the log and the metrics."""
+    return Response(status_code=_HUNG_UP)
 
 
 async def on_http_error(request: Request, error: Exception) -> Response:
-    """What the framework itself refuses: unknown paths, wrong methods, broken multipart bodies."""
+    """What the framework itself refuses: unknown paths and wrong methods."""
     assert isinstance(error, HTTPException)
-    if error.status_code == HTTPStatus.BAD_REQUEST:
-        return problem_response(problem_of(Refusal("invalid_request", error.detail)))
     code: Code = "not_found" if error.status_code == HTTPStatus.NOT_FOUND else "invalid_request"
     detail = f"There is no route {request.method} {quote(request.url.path)}. /docs lists them all."
     return problem_response(problem_of(Refusal(code, detail), error.status_code), error.headers)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,14 @@ from typing import Any
 import orjson
 from anyio import from_thread, to_process
 from pydantic import Field
-from python_multipart import MultipartParser
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import parse_options_header
 from starlette.requests import Request
 
 from estimable.core.errors import Refusal
 from estimable.core.request import Fields
 from estimable.core.source import Source
+from estimable_app import multipart
 from estimable_app.bodies import (
     LONG_JSON_BYTES,
-    ONE_FILE,
     Body,
     compact_json,
     fields_of_form,
@@ -39,6 +36,9 @@ from estimable_app.storage.store import Original
 _BURST_BYTES = 2**22
 _FIELD_BYTES = 2**16
 _MOST_PARTS = 20
+_JSON = "application/json"
+# What curl, fetch and httpx send when they are told no type.
+_UNDECLARED = ("application/x-www-form-urlencoded", "text/plain", "")
 
 
 class UploadFields(Fields):
@@ -59,12 +59,14 @@ class Upload:
     fields: dict[str, Any]
     sha256: str
     name: str | None = None
-    may_be_inline: bool = False
+    media_type: str | None = None
+    """Of a raw body."""
 
 
 async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upload:
     request = limited(request, sources.store.settings, "max_upload_bytes")
-    media_type, parameters = parse_options_header(request.headers.get("content-type"))
+    content_type = request.headers.get("content-type", "")
+    media_type = content_type.partition(";")[0].strip().lower()
     query = {
         key: [v.encode() for v in request.query_params.getlist(key)] for key in request.query_params
     }
@@ -77,32 +79,22 @@ async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upl
             digest.update(content)
             file.write(content)
 
-        if media_type != b"multipart/form-data":
+        if media_type != multipart.MEDIA_TYPE:
             await _pump(request, digest.update, file.write)
-            return Upload(
-                draft, fields, digest.hexdigest(), may_be_inline=media_type == b"application/json"
-            )
-        form = _Form(keep)
-        try:
-            await _pump(request, form.parser(parameters.get(b"boundary", b"")).write)
-        except FormParserError as error:
-            raise Refusal("invalid_request", f"The multipart body is broken: {error}.") from None
-    if not form.has_ended:
-        raise Refusal("invalid_request", "The multipart body is cut short. Send it again.")
-    if form.files != 1 or form.holds_a_path():
-        raise Refusal("invalid_request", ONE_FILE, "/data")
-    parts = {name: list(map(bytes, found)) for name, found in form.parts.items()}
-    return Upload(
-        draft, fields | Body(fields_of_form(parts)).fields(), digest.hexdigest(), form.file_name
-    )
+            return Upload(draft, fields, digest.hexdigest(), media_type=media_type)
+        form = multipart.Form(keep, _MOST_PARTS, _FIELD_BYTES)
+        with form.parsing(content_type) as write:
+            await _pump(request, write)
+    if not form.has_file:
+        raise Refusal("invalid_request", multipart.ONE_FILE, "/data")
+    fields |= Body(fields_of_form(form.fields())).fields()
+    return Upload(draft, fields, digest.hexdigest(), form.file_name)
 
 
 def store_upload(upload: Upload, sources: Sources) -> Manifest:
     """For a worker thread. Long JSON is parsed in another process, as it would hold up this one."""
     path, settings = upload.draft / FILE, sources.store.settings
-    with path.open("rb") as file:
-        is_long_json = starts_as_json(file.read(1024)) and path.stat().st_size > LONG_JSON_BYTES
-    if is_long_json:
+    if _is_json(path) and path.stat().st_size > LONG_JSON_BYTES:
         contents, original = from_thread.run(to_process.run_sync, _parse, upload, settings)
     else:
         contents, original = _parse(upload, settings)
@@ -114,7 +106,8 @@ def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
 
     path = upload.draft / FILE
     is_small = path.stat().st_size <= settings.max_body_bytes
-    inline = _inline_fields(path) if upload.may_be_inline and is_small else None
+    may_be_inline = upload.media_type in (_JSON, *_UNDECLARED) and is_small and _is_json(path)
+    inline = _inline_fields(path, upload.media_type == _JSON) if may_be_inline else None
     fields: UploadFields = validated(
         InlineUpload if inline else UploadFields, upload.fields | (inline or {})
     )
@@ -139,7 +132,12 @@ def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
     return contents, Original(upload.name, digest, fields.expires_in)
 
 
-def _inline_fields(path: Path) -> dict[str, Any] | None:
+def _is_json(path: Path) -> bool:
+    with path.open("rb") as file:
+        return starts_as_json(file.read(1024))
+
+
+def _inline_fields(path: Path, is_declared: bool) -> dict[str, Any] | None:
     """The fields of a body that holds a source, bare or as `data`. Other JSON is a file."""
     try:
         body = orjson.loads(path.read_bytes())
@@ -147,13 +145,15 @@ def _inline_fields(path: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(body, dict):
         return None
-    if isinstance(body.get("data"), dict):
-        return body
+    if isinstance(data := body.get("data"), dict):
+        return body if is_declared or not any(map(_is_column, data.values())) else None
     source = {key: body.pop(key) for key in Source.model_fields if key in body}
-    is_column = any(
-        isinstance(v, list) and v and not isinstance(v[0], dict) for v in source.values()
-    )
-    return body | {"data": source} if source and not is_column else None
+    is_source = source and not any(map(_is_column, source.values()))
+    return body | {"data": source} if is_source else None
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and not isinstance(value[0], dict)
 
 
 async def _pump(request: Request, *writers: Callable[[bytes], object]) -> None:
@@ -177,63 +177,3 @@ async def _pump(request: Request, *writers: Callable[[bytes], object]) -> None:
     finally:
         await writing
     await start(chunks)
-
-
-@dataclass
-class _Form:
-    """Sends the part `data` straight to its file; Starlette would leave it in the system's."""
-
-    keep: Callable[[memoryview], None]
-    parts: dict[str, list[bytearray]] = field(default_factory=dict)
-    files: int = 0
-    file_name: str | None = None
-    has_ended: bool = False
-    _headers: bytearray = field(default_factory=bytearray)
-    _part: bytearray | None = None
-    _first_bytes: bytes = b""
-
-    def parser(self, boundary: bytes) -> MultipartParser:
-        return MultipartParser(
-            boundary,
-            {
-                "on_header_field": lambda data, i, j: self._add(self._headers, data[i:j].lower()),
-                "on_header_value": lambda data, i, j: self._add(self._headers, data[i:j]),
-                "on_header_end": lambda: self._add(self._headers, b"\n"),
-                "on_headers_finished": self._begin,
-                "on_part_data": self._write,
-                "on_end": lambda: setattr(self, "has_ended", True),
-            },
-        )
-
-    def holds_a_path(self) -> bool:
-        """As when curl's @ is forgotten."""
-        return self.file_name is None and b"\n" not in self._first_bytes
-
-    def _begin(self) -> None:
-        disposition = self._headers.partition(b"content-disposition")[2].partition(b"\n")[0]
-        _, parameters = parse_options_header(bytes(disposition))
-        self._headers.clear()
-        name = parameters.get(b"name", b"").decode(errors="replace")
-        if self.files + sum(map(len, self.parts.values())) >= _MOST_PARTS:
-            raise Refusal("invalid_request", f"The body has more than {_MOST_PARTS} parts.")
-        self._part = None if name == "data" else bytearray()
-        if self._part is not None:
-            self.parts.setdefault(name, []).append(self._part)
-            return
-        self.files += 1
-        if b"filename" in parameters:
-            self.file_name = parameters[b"filename"].decode(errors="replace")
-
-    def _write(self, data: bytes, start: int, end: int) -> None:
-        if self._part is not None:
-            self._add(self._part, data[start:end])
-            return
-        if self.file_name is None and self.holds_a_path():
-            self._first_bytes = data[start:end]
-        self.keep(memoryview(data)[start:end])
-
-    def _add(self, text: bytearray, more: bytes) -> None:
-        text += more
-        if len(text) > _FIELD_BYTES:
-            detail = f"A part other than `data` has more than {_FIELD_BYTES:,} bytes. {ONE_FILE}"
-            raise Refusal("too_large", detail)
