@@ -80,6 +80,8 @@ class Settings(BaseSettings):
     max_levels: PositiveInt = 10_000_000
     max_cells: PositiveInt = 50_000_000
     """For the formats that their libraries can only read whole."""
+    max_parser_seconds: PositiveFloat = 900
+    """For a spreadsheet, or a file of SPSS, Stata or SAS."""
     max_unpacked_bytes: PositiveInt = 64 * 2**30
     max_unpacked_body_bytes: PositiveInt = 4 * 2**30
 

@@ -237,3 +237,17 @@ def test_a_short_json_column_fails_alone(client):
     found = columns(client, '{"a": [1, 2], "b": [3, 4], "c": [5]}')
     assert found["a"] == [1, 2]
     assert "has 1 values" in found["c"]
+
+
+@pytest.mark.parametrize("record", [r'{"a\ud83d": 1}', r'{"a": "\uDE00"}', r'{"\\\ud83d": 1}'])
+def test_half_of_a_surrogate_pair_is_located(client, record):
+    assert_refused(upload(client, f"[\n{record}]"), "unreadable_file", "line 2", "surrogate")
+
+
+def test_a_whole_surrogate_pair_is_a_character(client):
+    assert columns(client, r'[{"\ud83d\uDE00": "\\ud83d"}]') == {"😀": [r"\ud83d"]}
+
+
+def test_a_very_long_name_is_just_no_sheet(client):
+    reply = analyse(client, workbook(["y"], [1]), formula="y ~ 1", read={"sheet": "x" * 140_000})
+    assert_refused(reply, "unreadable_file", "no sheet")

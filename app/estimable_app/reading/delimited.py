@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +17,7 @@ import pyarrow.csv
 from estimable.core.errors import Refusal, quote
 from estimable_app.reading import grid
 from estimable_app.reading.cells import BLANKS, are_exact, holds, per_cell, trimmed, written_texts
+from estimable_app.reading.footers import MOST_NOTES, Footer, is_note
 from estimable_app.reading.grid import Header, Row
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
@@ -25,6 +26,7 @@ LARGE_BYTES = 2**18
 BLOCK_BYTES = 2**24
 
 _LONGEST_LINE = 2**24
+_END_BYTES = 2**16
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**21
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t!#-/:-@|])"?[,;\t ]*\s*', re.IGNORECASE)
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -45,16 +47,19 @@ def read_delimited(path: Path, options: ReadOptions, spool: Spool) -> ReadOption
             declared, sample[0] = line[1], "\n"
         delimiter = options.delimiter or declared or _delimiter_of(sample, options)
         header, rows = grid.split_header(_rows(chain(sample, _lines(text)), delimiter), options)
+        footer = Footer(options)
+        rows = footer.without_notes(rows)
         first = list(islice(rows, 1))
         width = len(first[0][1]) if first else header.width
         try:
             if not first or options.rows or path.stat().st_size < LARGE_BYTES:
                 raise _NotClean
             _add_large(spool, path, delimiter, header, first[0], options)
+            _look_at_end(footer, path, delimiter, spool.rows)
         except (_NotClean, pa.ArrowInvalid):
             spool.clear()
             grid.add_rows(spool, header, _even(chain(first, rows), header, width))
-    grid.refuse_totals(spool, options)
+    footer.refuse_summaries(spool)
     return options.but(delimiter=delimiter, header_row=header.row)
 
 
@@ -190,6 +195,18 @@ def _add_blocks(
             if any(column.null_count < len(column) for column in columns[header.width :]):
                 raise _NotClean
             spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
+
+
+def _look_at_end(footer: Footer, path: Path, delimiter: str, n_rows: int) -> None:
+    """Arrow drops blank rows without a trace, and takes notes for data. No cell spans lines."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _END_BYTES, 0))
+        lines = file.read().splitlines()[1:][-2 * MOST_NOTES :]
+    rows = list(grid.filled_rows(_rows(map(bytes.decode, lines), delimiter)))[-n_rows:]
+    notes = takewhile(lambda row: is_note(row[1]), reversed(rows))
+    if any(isinstance(row, grid.AfterBlank) for row in notes):
+        raise _NotClean
+    footer.mark_gaps(rows, n_rows - len(rows))
 
 
 def _needs_spellings(column: pa.Array) -> bool:

@@ -1,6 +1,7 @@
 """JSON (records, or an object of columns) and JSON Lines."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -17,6 +18,8 @@ _NOT_A_TABLE = (
     "The JSON is not a table. Send a list of records, an object with a list for each column, or "
     "a record on each line."
 )
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f])|.)", re.IGNORECASE)
 
 
 def read_json(path: Path, spool: Spool) -> None:
@@ -58,6 +61,10 @@ def _has_record_lines(lines: Iterable[str]) -> bool:
 
 def _decode(decoder: json.JSONDecoder, text: str, lines_above: int) -> Any:
     try:
+        if _SURROGATE.search(text):  # the decoder lets a lone one through, which is no character
+            for escape in _ESCAPE.finditer(text):
+                if escape["lone"]:
+                    raise json.JSONDecodeError("half of a surrogate pair", text, escape.start())
         return decoder.decode(text.rstrip())
     except json.JSONDecodeError as error:
         fault = f"at line {lines_above + error.lineno:,}, character {error.colno:,}: {error.msg}"

@@ -5,17 +5,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from estimable.core.errors import Refusal, quote
+from estimable.core.errors import Refusal
 from estimable_app.reading.cells import (
     BLANKS,
     chunk_of_values,
-    per_cell,
     text_of,
-    trimmed,
-    written_texts,
 )
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
@@ -26,8 +20,10 @@ Row = tuple[int, Sequence[Any]]
 BATCH_CELLS = 2_000_000
 
 _TOP_ROWS, _TOP_CELLS = 1_000, 500_000
-_FOOTER_ROWS, _FOOTER_COLUMNS = 5, 3
-_TOTALS = r"(?i)^((grand |sub)?totals?|sum|mean|average|summe|gesamt|mittelwert|moyenne):?$"
+
+
+class AfterBlank(tuple[int, Sequence[Any]]):
+    """A row that follows a blank one."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,11 @@ def is_filled(cell: Any) -> bool:
 
 
 def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row for row in rows if any(map(is_filled, row[1])))
+    follows_blank = False
+    for row in rows:
+        if has_cells := any(map(is_filled, row[1])):
+            yield AfterBlank(row) if follows_blank else row
+        follows_blank = not has_cells
 
 
 def top_of(rows: Iterator[Row]) -> list[Row]:
@@ -85,34 +85,3 @@ def add_rows(spool: Spool, header: Header, rows: Iterator[Row]) -> None:
     while batch := [cells for _, cells in islice(rows, max(BATCH_CELLS // header.width, 1))]:
         columns = list(zip(*batch, strict=True))
         spool.add_rows(len(batch), [columns[place] for place in header.places], chunk_of_values)
-
-
-def refuse_totals(spool: Spool, options: ReadOptions) -> None:
-    """A closing row of totals would pass for an observation."""
-    if options.rows is not None:
-        return
-    for place in range(min(len(spool.names), _FOOTER_COLUMNS)):
-        tail = _last_texts(spool, place)
-        found = pc.index(pc.match_substring_regex(tail, _TOTALS), True).as_py()
-        if found < 0:
-            continue
-        label, row = tail[found].as_py(), spool.rows - len(tail) + found + 1
-        texts = (per_cell(c, trimmed) for c in spool.chunks(place) if written_texts(c) is not None)
-        if sum(pc.equal(own, label).true_count for own in texts) == 1 < row:
-            raise Refusal(
-                "invalid_data",
-                f"{quote(label)} in column {quote(spool.names[place])}, row {row:,} looks like the "
-                f"label of a summary, not of an observation. Set `read.rows` to {row - 1} to stop "
-                f"above it, or to {spool.rows} to keep every row.",
-            )
-
-
-def _last_texts(spool: Spool, place: int) -> pa.Array:
-    tail = pa.array([], pa.string())
-    for chunk in spool.chunks(place, start=-_FOOTER_ROWS):
-        end = chunk[-_FOOTER_ROWS:]
-        texts = (
-            pa.nulls(len(end), tail.type) if written_texts(end) is None else per_cell(end, trimmed)
-        )
-        tail = pa.concat_arrays([tail, texts])[-_FOOTER_ROWS:]
-    return tail

@@ -12,6 +12,7 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Event, Timer
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ import pyarrow as pa
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable_app.reading import grid, parser_process
 from estimable_app.reading.cells import Chunk, chunk_of_arrow, chunk_of_values, text_of
+from estimable_app.reading.footers import Footer
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
 
@@ -46,8 +48,9 @@ def read_workbook(path: Path, options: ReadOptions, spool: Spool) -> ReadOptions
             raise Refusal("unreadable_file", detail, "/read/sheet")
         spool.settings.check("max_cells", next(findings), f"The sheet {quote(name)}")
         header, rows = grid.split_header(chain.from_iterable(findings), options)
-        grid.add_rows(spool, header, rows)
-    grid.refuse_totals(spool, options)
+        footer = Footer(options)
+        grid.add_rows(spool, header, footer.without_notes(rows))
+    footer.refuse_summaries(spool)
     return options.but(sheet=name, header_row=header.row)
 
 
@@ -92,24 +95,42 @@ def _labelled(cells: list[Any], labels: dict[Any, str]) -> pa.DictionaryArray | 
 
 
 def _findings(spool: Spool, task: str, path: Path, *arguments: Any) -> Generator[Any, None, None]:
-    order = json.dumps([task, str(path), spool.settings.max_cells, *arguments])
-    command = [sys.executable, "-P", parser_process.__file__, order]
+    settings, overdue = spool.settings, Event()
+    order = json.dumps([task, str(path), settings.max_cells, *arguments])
+    command = [sys.executable, "-P", parser_process.__file__]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
-    with (
-        TemporaryFile() as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=environment) as child,
-    ):
-        assert child.stdout
-        try:
-            while True:
-                yield pickle.load(child.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            if child.wait() == 0:
-                return
-        finally:
-            child.kill()
+    with TemporaryFile() as orders, TemporaryFile() as errors:
+        orders.write(order.encode())  # not as an argument, whose length the system limits
+        orders.seek(0)
+        with subprocess.Popen(
+            command, stdin=orders, stdout=subprocess.PIPE, stderr=errors, env=environment
+        ) as child:
+
+            def stop() -> None:
+                overdue.set()
+                child.kill()
+
+            assert child.stdout
+            timer = Timer(settings.max_parser_seconds, stop)
+            timer.daemon = True
+            timer.start()
+            try:
+                while True:
+                    yield pickle.load(child.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                if child.wait() == 0:
+                    return
+            finally:
+                timer.cancel()
+                child.kill()
         errors.seek(0)
         report = errors.read().decode(errors="replace").strip()
+    if overdue.is_set():
+        raise Refusal(
+            "too_large",
+            f"The file was not read in {settings.max_parser_seconds:g} seconds. Save it as CSV or "
+            "Parquet, or raise ESTIMABLE_MAX_PARSER_SECONDS.",
+        )
     if any(sign in report for sign in _SIGNS_OF_SIZE):
-        spool.settings.check("max_cells", spool.settings.max_cells + 1)
+        settings.check("max_cells", settings.max_cells + 1)
     raise ParserFailed(report.rpartition("\n")[2].partition(": ")[2] or "its parser stopped")

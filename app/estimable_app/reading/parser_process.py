@@ -2,7 +2,7 @@
 
 They build a whole file in memory, hold the interpreter meanwhile, and abort if memory runs out.
 So they get a process of their own, with a limit on its memory. It imports nothing else of the
-service, and writes its findings to standard output as pickles.
+service. Its order comes as JSON on standard input, and its findings leave as pickles.
 """
 
 import json
@@ -94,7 +94,7 @@ def variables(path: str, most_cells: int, reader: str, encoding: str | None) -> 
 
 
 def main() -> None:
-    task, path, most_cells, *arguments = json.loads(sys.argv[1])
+    task, path, most_cells, *arguments = json.load(sys.stdin)
     if sys.platform == "linux":
         import resource
 

@@ -1,0 +1,91 @@
+"""Notes and summaries below a table, in a sheet and through both readers of text."""
+
+import csv
+import io
+
+import pytest
+
+from estimable_app.reading import delimited
+from service.files import analyse, assert_refused, columns, stored, upload, workbook
+
+TRIAL = [["block", "variety", "y"], *([b, v, b + ord(v) / 8] for b in (1, 2, 3) for v in "ab")]
+PAIRS = [row[1:] for row in TRIAL]
+BLANK = []
+
+
+@pytest.fixture(params=["sheet", "small", "large"])
+def save(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(delimited, "LARGE_BYTES", 0)
+
+    def as_text(*rows):
+        padded = (row + [None] * (len(rows[0]) - len(row)) for row in rows)
+        csv.writer(text := io.StringIO()).writerows(padded)
+        return text.getvalue().encode()
+
+    return workbook if request.param == "sheet" else as_text
+
+
+@pytest.mark.parametrize(
+    "label", ["Grand mean", "Trial mean", "Site Mean", "LSD 5%", "LSD (P=0.05)", "CV %", "CV (%)"]
+)
+def test_a_plain_label_needs_no_other_sign(client, save, label):
+    content = save(*PAIRS, [label, 0.4])
+    assert_refused(upload(client, content), "invalid_data", label, "`read.rows` to 6")
+    assert stored(client, content, read={"rows": 6})["rows"] == 6
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [*PAIRS, BLANK, ["SED", 0.4]],
+        [*PAIRS, BLANK, ["SD", 0.4], BLANK, ["Yields at 15% moisture"]],
+        [*PAIRS, ["SD", 0.4], ["Mean", 7]],
+        [*PAIRS, BLANK, *([label, 1] for label in ("Mean", "SD", "SE", "Min", "Max", "df", "n"))],
+        [*TRIAL, [None, "s.e.d.", 0.4]],
+        [*TRIAL, ["SD", None, 0.4]],
+        [*(row[:1] * 3 + row for row in TRIAL), [None] * 4 + ["Trial mean", 7]],
+    ],
+)
+def test_a_label_that_is_set_apart_is_a_summary(client, save, rows):
+    assert_refused(upload(client, save(*rows)), "invalid_data", "`read.rows` to 6")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [*PAIRS, ["SD", 3], ["SE", 4]],
+        [*TRIAL, [3, "LSD", 4]],
+        [*TRIAL, [3, "SD", None]],
+        [*PAIRS, BLANK, ["LSD", 3], ["LSD", 4]],
+        [*PAIRS, BLANK, ["ND", 3], ["SD", 4]],
+        [spaced for row in [*PAIRS, ["SD", 3]] for spaced in (row, BLANK)],
+        [[*TRIAL[0], "remark"], *TRIAL[1:], [3, "a", 4, "average"]],
+        [*PAIRS, ["lost"]],
+        [*PAIRS, BLANK, ["lost"], ["b", 4]],
+        [*TRIAL, BLANK, [4]],
+        [["answer", "remark"], ["yes"], ["no"], ["no", "late"], BLANK, ["yes"]],
+    ],
+)
+def test_ordinary_rows_are_kept(client, save, rows):
+    assert stored(client, save(*rows))["rows"] == len(list(filter(None, rows))) - 1
+
+
+@pytest.mark.parametrize(
+    "notes", [[["Notes:"], ["* lodged"], BLANK, ["At 15% moisture"]], [[None, "Sown in May"]]]
+)
+def test_notes_are_no_observations(client, save, notes):
+    content = save(*TRIAL, BLANK, *notes)
+    assert columns(client, content) == columns(client, save(*TRIAL))
+    assert stored(client, content, read={"rows": 7})["rows"] == 7
+
+
+def test_a_note_in_text_needs_no_empty_cells_after_it(client):
+    assert columns(client, "g,y\na,1\nb,2\n\nSown in May\n") == {"g": ["a", "b"], "y": [1, 2]}
+
+
+def test_a_row_of_units_is_refused_until_it_is_declared_missing(client, save):
+    content = save(PAIRS[0], [None, "t/ha"], *PAIRS[1:])
+    reply = analyse(client, content, formula="y ~ variety")
+    assert_refused(reply, "invalid_data", "'t/ha'", "row 1")
+    assert analyse(client, content, formula="y ~ variety", missing=["t/ha"]).status_code == 200
