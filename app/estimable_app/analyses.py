@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from estimable.core.analysis import Analysis
+from estimable.core.errors import Refusal
 from estimable_app.bodies import Body, compact_json, receive_body
 from estimable_app.dependencies import jobs_of
 from estimable_app.errors import Overloaded
@@ -20,7 +21,7 @@ from estimable_app.jobs import routes
 from estimable_app.jobs.records import Record
 from estimable_app.jobs.service import Jobs
 from estimable_app.renderings import Rendering
-from estimable_app.responses import Asked, is_large, respond_apart
+from estimable_app.responses import is_large, respond_apart
 from estimable_app.settings import Settings
 from estimable_app.sources import sources_of
 from estimable_app.submissions import Answer, Submission, Work, prepare
@@ -92,12 +93,13 @@ class _Call:
             found = await in_turn(self.request, kind, respond)
             if isinstance(found, Response):
                 return found
-            return await respond_apart(found, self._asked(), submission.sources.store)
+            return await respond_apart(self.request, found, self.rendering.analysis)
         return None
 
     async def as_job(self) -> Response:
         jobs, wishes = await jobs_of(self.request), self.wishes
         record = await in_turn(self.request, reading(self.body.size), lambda: self._submit(jobs))
+        self.body = Body(b"")  # the job has its copy, and the wait may last hours
         if wishes.is_async and wishes.wait is None:
             return routes.accepted(record, "respond-async")
         deadline = time.monotonic() + (inf if wishes.wait is None else wishes.wait)
@@ -111,11 +113,22 @@ class _Call:
             if time.monotonic() >= deadline:
                 break
         if record.has_ended:
-            return await routes.result_of(record, self._asked(), jobs)
+            return await self._result_of(record, jobs)
         if wishes.wait is not None:
             return routes.accepted(record, f"wait={wishes.wait:g}")
         detail = f"This server is stopping. The job goes on: GET {routes.PATH}/{record.id}."
         raise Overloaded(detail)
+
+    async def _result_of(self, record: Record, jobs: Jobs) -> Response:
+        """A caller who never asked for a job will not come back for it, nor delete it."""
+        try:
+            return await routes.result_of(self.request, record, jobs)
+        finally:
+            # The log names the job, not the request, for a fault in the service.
+            is_fault = record.error is not None and record.error["code"] == "job_failed"
+            if self.wishes == Wishes() and not is_fault:
+                with suppress(Refusal):  # it would expire
+                    await to_thread.run_sync(jobs.delete, record.owner, record.id)
 
     def _prepare(self) -> tuple[Submission, float]:
         submission = prepare(self.rendering.analysis, self.body, sources_of(self.request))
@@ -142,9 +155,6 @@ class _Call:
         if self.wishes.needs_job and body.size < _CHECKED_AT_ONCE_BYTES:
             self._prepare()  # a mistake is refused now, and makes no job
         return jobs.submit(name, body, query, sources, key)
-
-    def _asked(self) -> Asked:
-        return Asked.of(self.rendering.analysis, self.request)
 
 
 def _focus_of(rendering: Rendering) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The routes of stored data sets."""
 
+from collections import Counter
 from functools import partial
 from itertools import islice
 from math import isinf
@@ -21,13 +22,13 @@ from estimable_app.headers import Wishes
 from estimable_app.jobs.records import Key
 from estimable_app.jobs.service import Jobs
 from estimable_app.sources import Sources
-from estimable_app.storage.layout import FILE, ColumnType, Entry, Manifest, StoredTable
+from estimable_app.storage.layout import FILE, ColumnType, Manifest, StoredTable
 from estimable_app.turns import in_turn, reading
 from estimable_app.uploads import Upload, receive_upload, store_upload
 
 PATH = "/v1/datasets"
 
-_PREVIEW_CELLS = 1_000_000
+_PREVIEW_CELLS, _BRIEF_CELLS = 1_000_000, 50_000
 
 
 class ColumnInfo(BaseModel):
@@ -94,20 +95,19 @@ def get_dataset(id: str, sources: Caller) -> Response:
 
 
 @router.get("/{id}/rows", response_model=DatasetRows, operation_id="get_dataset_rows")
-def get_dataset_rows(
+async def get_dataset_rows(
     id: str,
+    request: Request,
     sources: Caller,
     offset: Annotated[int, Query(ge=0, le=10**15)] = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> Response:
-    """Rows as they were read, up to a million cells at a time."""
-    table = sources.store.open(sources.owner, sources.store.manifest(sources.owner, id))
-    rows = slice(offset, offset + min(limit, max(_PREVIEW_CELLS // len(table.entries), 1)))
-    total = table.contents.rows
-    columns = [_cells(table, entry, rows) for entry in table.entries]
-    names = [entry["name"] for entry in table.entries]
-    records = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
-    content = orjson.dumps({"rows": records, "offset": offset, "total": total})
+    """Rows as they were read, up to a million cells at a time. A second `x` is `x (2)`."""
+    manifest = await to_thread.run_sync(sources.store.manifest, sources.owner, id)
+    count = min(limit, max(_PREVIEW_CELLS // manifest.n_columns, 1))
+    is_brief = min(count, manifest.rows) * manifest.n_columns < _BRIEF_CELLS
+    work = partial(_rows, manifest, sources, slice(offset, offset + count))
+    content = await in_turn(request, "brief" if is_brief else "long", work)
     return Response(content, media_type="application/json")
 
 
@@ -163,10 +163,29 @@ def _describe(manifest: Manifest, sources: Sources) -> bytes:
     return orjson.dumps(manifest.model_dump(mode="json") | {"columns": columns})
 
 
-def _cells(table: StoredTable, entry: Entry, rows: slice) -> list[Any]:
-    if entry["type"] == "unreadable":
+def _rows(manifest: Manifest, sources: Sources, rows: slice) -> bytes:
+    table = sources.store.open(sources.owner, manifest)
+    names = _distinct([entry["name"] for entry in table.entries])
+    columns = [_cells(table, place, rows) for place in range(len(names))]
+    records = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return orjson.dumps({"rows": records, "offset": rows.start, "total": manifest.rows})
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Repeated names get a number, as an object holds a key but once."""
+    taken, uses, keys = set(names), Counter[str](), []
+    for name in names:
+        uses[name] += 1
+        while uses[name] > 1 and f"{name} ({uses[name]})" in taken:
+            uses[name] += 1
+        keys.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return keys
+
+
+def _cells(table: StoredTable, place: int, rows: slice) -> list[Any]:
+    if table.entries[place]["type"] == "unreadable":
         return [None] * len(range(table.contents.rows)[rows])
-    column = table.column(entry)
+    column = table.column(place)
     if isinstance(column, NumberColumn):
         return [str(value) if isinf(value) else value for value in column.values[rows].tolist()]
     texts = column.vocabulary.texts

@@ -4,12 +4,13 @@ Writing a million rows as JSON is one call that keeps the interpreter for a seco
 thread. So a large answer is rendered in another process, by way of its stored form.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from anyio import to_process, to_thread
+from anyio import to_thread
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -19,15 +20,16 @@ from estimable.core.errors import Refusal, quote
 from estimable.core.result import Result
 from estimable_app.jobs.packing import pack_answer, unpack_answer
 from estimable_app.renderings import Rendering
-from estimable_app.storage.store import Store
+from estimable_app.sources import sources_of
 from estimable_app.submissions import Answer
+from estimable_app.turns import in_turn, in_turn_apart
 
 _LARGE_CELLS = 300_000
 _LARGE_BYTES = 2**20
 _CHUNK_BYTES = 2**20
 
 
-class Asked(NamedTuple):
+class _Asked(NamedTuple):
     """What decides a rendering, in a form that can go to another process."""
 
     analysis: str
@@ -35,7 +37,7 @@ class Asked(NamedTuple):
     accept: str
 
     @classmethod
-    def of(cls, analysis: Analysis[Any], request: Request) -> "Asked":
+    def of(cls, analysis: Analysis[Any], request: Request) -> "_Asked":
         return cls(analysis.name, dict(request.query_params), request.headers.get("accept", ""))
 
     def rendering(self) -> Rendering:
@@ -47,28 +49,37 @@ def is_large(answer: Answer, rendering: Rendering) -> bool:
     return rendering.format.one_table is None and _cells(answer.result) > _LARGE_CELLS
 
 
-async def respond_apart(answer: Answer, asked: Asked, store: Store) -> Response:
-    async with store.drafting() as folder:
+async def respond_apart(request: Request, answer: Answer, analysis: Analysis[Any]) -> Response:
+    async with sources_of(request).store.drafting() as folder:
         path = folder / "answer"
-        await to_thread.run_sync(lambda: path.write_bytes(pack_answer(answer)))
-        return await respond_from_file(path, asked, store)
+        await in_turn(request, "long", lambda: path.write_bytes(pack_answer(answer)))
+        return await respond_from_file(request, lambda: path, analysis)
 
 
-async def respond_from_file(path: Path, asked: Asked, store: Store) -> Response:
-    if (await to_thread.run_sync(path.stat)).st_size < _LARGE_BYTES:
-        return await to_thread.run_sync(_render, path, asked)
-    async with store.drafting() as folder:
-        target = folder / "body"
-        headers = await to_process.run_sync(_render_to_file, path, asked, target)
-        return StreamingResponse(_chunks(target.open("rb")), headers=headers)
+async def respond_from_file(
+    request: Request, locate: Callable[[], Path], analysis: Analysis[Any]
+) -> Response:
+    """`locate` may block, to fetch the file from a bucket."""
+    asked = _Asked.of(analysis, request)
+
+    def render_if_small() -> Response | Path:
+        path = locate()
+        return _render(path, asked) if path.stat().st_size < _LARGE_BYTES else path
+
+    if isinstance(found := await in_turn(request, "long", render_if_small), Response):
+        return found
+    async with sources_of(request).store.drafting() as folder:
+        body = folder / "body"
+        headers = await in_turn_apart(request, "long", partial(_render_to_file, found, asked, body))
+        return StreamingResponse(_chunks(body.open("rb")), headers=headers)
 
 
-def _render(path: Path, asked: Asked) -> Response:
+def _render(path: Path, asked: _Asked) -> Response:
     rendering = asked.rendering()
     return rendering.respond(_focused(unpack_answer(path.read_bytes()), rendering))
 
 
-def _render_to_file(path: Path, asked: Asked, target: Path) -> dict[str, str]:
+def _render_to_file(path: Path, asked: _Asked, target: Path) -> dict[str, str]:
     response = _render(path, asked)
     target.write_bytes(response.body)
     return dict(response.headers)

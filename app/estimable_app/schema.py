@@ -126,6 +126,11 @@ def add_analyses(document: Json) -> Json:
     document["paths"] = paths | document["paths"]
     document["paths"][datasets.PATH]["post"] |= _upload()
     document["paths"][f"{routes.PATH}/{{id}}/result"]["get"] |= _job_result(results)
+    # FastAPI writes `itemSchema`, which is not valid before OpenAPI 3.2.
+    document["paths"][f"{routes.PATH}/{{id}}/events"]["get"]["responses"]["200"] = {
+        "description": "Each event's `data` is a Job.",
+        "content": {"text/event-stream": {"schema": {"type": "string"}}},
+    }
     document["components"]["schemas"].update(found["$defs"])
     document["components"] |= _SHARED
     for path, operations in document["paths"].items():

@@ -1,8 +1,9 @@
 """Any source of data in a request, as the engine's `Dataset`."""
 
+import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -53,22 +54,22 @@ class Sources:
 
     def stored(self, id: str, options: ReadOptions = NO_OPTIONS) -> Stored:
         """Other options than it was stored with mean reading it anew."""
-        owner, manifest = self.find(id)
-        if owner is not self:
-            return owner.stored(id, options)
+        holder, manifest = self.find(id)
+        store, owner = holder.store, holder.owner
         options = manifest.read_requested.but(**options.model_dump(exclude_none=True))
         if options == manifest.read_requested or not manifest.is_file:
-            return Stored(self.store.open(self.owner, manifest).data, manifest.sha256, options)
-        self.store.settings.check("max_body_bytes", manifest.bytes, "A file that `read` applies to")
-        data = self.file(self.store.locate(self.owner, manifest, FILE), options)
+            return Stored(store.open(owner, manifest).data, manifest.sha256, options)
+        store.settings.check("max_body_bytes", manifest.bytes, "A file that `read` applies to")
+        data = self.file(store.locate(owner, manifest, FILE), options)
         return Stored(data, manifest.sha256, options)
 
     def file(self, content: bytes | Path, options: ReadOptions) -> Dataset:
         """By way of the stored form, so that a file means the same however it is sent."""
         from estimable_app.storage.writer import write_file
 
-        with room_on_disk(), TemporaryDirectory(ignore_cleanup_errors=True) as name:
-            folder = Path(name)
+        with room_on_disk(), ExitStack() as afterwards:
+            folder = self.store.new_draft(self.owner)
+            afterwards.callback(shutil.rmtree, folder, ignore_errors=True)
             path = content if isinstance(content, Path) else folder / FILE
             if isinstance(content, bytes):
                 path.write_bytes(content)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter, to_process, to_thread
 from starlette.requests import Request
 
 from estimable_app.sources import sources_of
@@ -33,6 +33,11 @@ class Turns:
         async with self._own[owner][kind]:
             return await to_thread.run_sync(work, limiter=self._all[kind])
 
+    async def take_process(self, owner: str, kind: Kind, work: Callable[[], _T]) -> _T:
+        """For work that would keep the interpreter. It must be picklable."""
+        async with self._own[owner][kind]:
+            return await to_process.run_sync(work, limiter=self._all[kind])
+
     @property
     def have_brief_work(self) -> bool:
         return self._all["brief"].borrowed_tokens > 0
@@ -46,3 +51,8 @@ def reading(size: int) -> Kind:
 async def in_turn(request: Request, kind: Kind, work: Callable[[], _T]) -> _T:
     turns: Turns = request.app.state.turns
     return await turns.take(sources_of(request).owner, kind, work)
+
+
+async def in_turn_apart(request: Request, kind: Kind, work: Callable[[], _T]) -> _T:
+    turns: Turns = request.app.state.turns
+    return await turns.take_process(sources_of(request).owner, kind, work)

@@ -2,8 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Semaphore
 
-from jobs.cluster import ASYNC
+import pytest
+
+from estimable_app import datasets, responses
+from estimable_app.turns import SHARES
+from jobs.by_hand import succeeded
+from jobs.cluster import ASYNC, until
 from jobs.work import SHORT, table
 
 KEYED = ASYNC | {"Idempotency-Key": "once"}
@@ -112,3 +118,33 @@ def test_each_name_sees_only_its_own(idle):
     assert listed(client, headers=BOB) == listed(client, "datasets", BOB) == []
     assert submit(client, BOB | KEYED).json()["id"] != job
     assert listed(client, headers={"Authorization": "bearer newer"}) == [job]
+
+
+@pytest.mark.parametrize("kind", ["long", "brief"])
+def test_results_and_rows_wait_for_their_caller_s_turn(idle, monkeypatch, kind):
+    started, release, flood = Semaphore(0), Event(), 45  # more than anyio's own 40 threads
+    module, name = (responses, "_render") if kind == "long" else (datasets, "_rows")
+    work = getattr(module, name)
+
+    def held(*arguments):
+        started.release()
+        assert release.wait(60)
+        return work(*arguments)
+
+    monkeypatch.setattr(module, name, held)
+    with idle(api_keys="ann:a-key,bob:b-key") as client, ThreadPoolExecutor(flood) as threads:
+        stored = client.post("/v1/datasets", json={"data": table(9)}, headers=ANN)
+        path = f"{stored.headers['location']}/rows"
+        if kind == "long":
+            path = f"/v1/jobs/{succeeded(client, ANN, 'ann')}/result"
+        try:
+            sent = [threads.submit(client.get, path, headers=ANN) for _ in range(flood)]
+            for _ in range(SHARES[kind]):
+                assert started.acquire(timeout=60)
+            everyone = f"estimable_open_requests {flood + 1}.0"
+            until(lambda: everyone in client.get("/metrics", headers=BOB).text)
+            assert client.get("/v1/datasets", headers=BOB).status_code == 200
+            assert not started.acquire(blocking=False)
+        finally:
+            release.set()
+        assert {one.result().status_code for one in sent} == {200}

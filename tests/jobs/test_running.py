@@ -13,6 +13,9 @@ from estimable_app.settings import Settings
 from jobs.cluster import ASYNC, is_gone, until
 from jobs.work import A_SECOND, ENDLESS, SHORT, table
 
+PATIENT = {"Prefer": "wait=600"}
+"""Unlike a plain request, it leaves its job to be seen."""
+
 
 @pytest.fixture(scope="module")
 def cluster(new_cluster):
@@ -67,7 +70,7 @@ def test_splits_that_outlast_their_estimate_move_to_the_queue(cluster, client):
     body = {"formula": "y ~ x", "split_by": "g", "data": table(3_000, groups=1_000)}
     body["data"]["columns"]["y"][999::1_000] = [None] * 3
     before = newest(cluster)
-    reply = cluster.client.post("/v1/regression", json=body)
+    reply = cluster.client.post("/v1/regression", json=body, headers=PATIENT)
     assert reply.content == client.post("/v1/regression", json=body).content
     assert newest(cluster) != before
 
@@ -80,9 +83,16 @@ def test_a_short_request_makes_no_job(cluster):
 
 def test_a_body_too_long_to_parse_here_is_answered_by_a_worker(cluster, client):
     body = json.dumps(SHORT) + " " * 2**22
-    reply = cluster.client.post("/v1/regression", content=body)
+    reply = cluster.client.post("/v1/regression", content=body, headers=PATIENT)
     assert reply.content == client.post("/v1/regression", json=SHORT).content
     assert newest(cluster)["analysis"] == "regression"
+
+
+def test_a_plain_request_that_was_queued_leaves_nothing(cluster):
+    before, folders = newest(cluster), set(cluster.folder.glob("data/jobs/*"))
+    reply = cluster.client.post("/v1/regression", content=json.dumps(SHORT) + " " * 2**22)
+    assert (reply.status_code, newest(cluster)) == (200, before)
+    assert set(cluster.folder.glob("data/jobs/*")) <= folders
 
 
 def test_a_refused_job_answers_as_the_direct_call(cluster, client):

@@ -211,3 +211,44 @@ def test_a_newer_format_is_not_misread(serve, tmp_path):
     (path,) = tmp_path.rglob("manifest.json")
     path.write_text(json.dumps(info | {"format_version": 2}))
     assert_refused(service.get(f"/v1/datasets/{info['id']}"), "unsupported", "newer")
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b"{}", b'{"format_version": 1}'])
+def test_a_damaged_manifest_harms_only_its_own_data_set(serve, place, caplog, damage):
+    first = serve(**place)
+    damaged, sound = stored(first, WELLS)["id"], stored(first, WELLS)["id"]
+    first.app.state.store.backend.write(f"default/{damaged}", "manifest.json", damage)
+    service, path = serve(**place), f"/v1/datasets/{damaged}"
+    expired = stored(service, WELLS, expires_in=1e-6)["id"]
+    service.app.state.store.sweep()
+    assert not any(expired in str(trace) for trace in traces(service))
+    assert listed(service) == [sound]
+    assert damaged in caplog.text
+    assert_refused(service.get(path), "unreadable_file", "damaged")
+    assert service.delete(path).status_code == 204
+    assert not any(damaged in str(trace) for trace in traces(service))
+
+
+@pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "text/plain", None])
+def test_json_without_its_content_type(client, kind):
+    def post(body):
+        headers = {"Content-Type": kind} if kind else {}
+        return client.post("/v1/datasets", content=json.dumps(body), headers=headers)
+
+    source = {"csv": "g,y\na,1\nb,2\n"}
+    for body in {"data": source}, source, {"data": {"g": ["a", "b"], "y": [1, 2]}}:
+        assert [column["name"] for column in post(body).json()["columns"]] == ["g", "y"]
+    assert_refused(post({"data": {"cvs": "g,y"}}), "invalid_request", "cvs")
+
+
+def test_rows_show_every_column_of_a_repeated_name(client):
+    id = stored(client, "a,a,a (2),a\n1,2,3,4\n")["id"]
+    (row,) = client.get(f"/v1/datasets/{id}/rows").json()["rows"]
+    assert row == {"a": 1, "a (3)": 2, "a (2)": 3, "a (4)": 4}
+
+
+def test_pages_of_rows_share_one_reading_of_the_texts(client, monkeypatch):
+    path = f"/v1/datasets/{stored(client, WELLS)['id']}/rows"
+    first = client.get(path).json()
+    monkeypatch.delattr("estimable_app.storage.layout.Vocabulary")
+    assert client.get(path).json() == first

@@ -1,6 +1,7 @@
 """The queue's database: DBOS's tables, and beside them the few that describe jobs."""
 
 import logging
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -61,6 +62,7 @@ executors = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("alive_until", sa.Double, nullable=False),
 )
+identity = sa.Table("estimable_identity", _tables, sa.Column("mark", sa.Text, primary_key=True))
 
 
 class Database:
@@ -89,6 +91,10 @@ class Database:
         )
         with self.writing(alone=True) as connection:
             _tables.create_all(connection)
+            if (mark := connection.scalar(sa.select(identity.c.mark))) is None:
+                connection.execute(identity.insert().values(mark=(mark := secrets.token_hex(4))))
+        self.mark: str = mark
+        """The ending of its jobs' ids, which tells their files from those of another database."""
         with reaching():
             DBOS.migrate(self.url)
             # DBOS stores one concurrency for all executors, whatever their machines. So it is 1,

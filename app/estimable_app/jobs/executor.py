@@ -108,15 +108,12 @@ class Executor:
             os._exit(1)  # DBOS would drop the task; this way it is tried again
 
     def _attempt(self, task: Task, attempt: int) -> None:
-        progress, outcome = Progress(), None
-        if attempt > MOST_ATTEMPTS:
-            outcome = Outcome(_KEEPS_DYING)
-        while outcome is None:
-            if (outcome := self._compute(task, progress)) is None:
-                return
-            if outcome.error and outcome.error["code"] == "overloaded":  # the bucket is away
-                outcome = None
-                time.sleep(_RETRY_SECONDS)
+        progress = Progress()
+        outcome = (
+            self._compute(task, progress) if attempt <= MOST_ATTEMPTS else Outcome(_KEEPS_DYING)
+        )
+        if outcome is None:
+            return
         if outcome.error:
             self._patiently(self._ledger.end, task.job, "failed", outcome.error)
         elif task.name in (FIRST, LAST) and not outcome.ranges:
@@ -127,7 +124,12 @@ class Executor:
     def _compute(self, task: Task, progress: Progress) -> Outcome | None:
         """None if the job has ended meanwhile, or the task has gone to another executor."""
         self._computer.assign(task)
-        while (outcome := self._computer.wait(progress, _REPORT_SECONDS)) is None:
+        while True:
+            if outcome := self._computer.wait(progress, _REPORT_SECONDS):
+                if not (outcome.error and outcome.error["code"] == "overloaded"):
+                    return outcome
+                time.sleep(_RETRY_SECONDS)  # the bucket is away
+                self._computer.assign(task, is_retry=True)
             seconds: float | None = progress.seconds
             with suppress(Refusal):  # the work goes on while the database is away
                 is_held = self._shift.holds(task.job, task.name)
@@ -135,7 +137,6 @@ class Executor:
             if seconds is None or seconds > self._settings.job_seconds:
                 self._computer.stop()
                 return None if seconds is None else self._out_of_time()
-        return outcome
 
     def _out_of_time(self) -> Outcome:
         detail = (

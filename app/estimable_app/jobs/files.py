@@ -46,6 +46,8 @@ class JobFiles:
     def __init__(self, settings: Settings) -> None:
         self.store = Store(settings, "jobs")
         """The data sets that jobs hold, with the job's id as their owner."""
+        self._tidied: set[str] = set()
+        """The succeeded jobs that a sweep has been through: each costs a listing of the bucket."""
 
     def write_input(self, job: str, body: "Body", query: dict[str, str], of: "Sources") -> None:
         about = {"format_version": FORMAT_VERSION, "query": query, "file": body.file is not None}
@@ -89,10 +91,12 @@ class JobFiles:
 
     def tidy(self, job: str, status: Status | None) -> None:
         """Remove what a job in this state no longer needs. None is a job that is gone."""
+        if status in ACTIVE:
+            return
+        self.store.discard_drafts(job)
+        names = [job]
         if status == "succeeded":
             names = [f"{job}/{n}" for n in self.store.backend.children(job) if n != _OUTPUT]
-        else:
-            names = [] if status in ACTIVE else [job]
         for name in names:
             with suppress(FileNotFoundError):
                 self.store.backend.remove(name)
@@ -104,10 +108,12 @@ class JobFiles:
         ledger.sweep()
         statuses = ledger.statuses()
         for job in stored:
-            # A job's files come before its row.
-            is_settled = job in before or birth_of(job) < time.time() - ABANDONED_SECONDS
-            if is_settled and statuses.get(job) != "succeeded":
+            # A job's files come before its row, and another database may share the bucket.
+            is_old = birth_of(job) < time.time() - ABANDONED_SECONDS
+            is_settled = job in before or (is_old and job.endswith(ledger.database.mark))
+            if is_settled and not (job in self._tidied and job in statuses):
                 self.tidy(job, statuses.get(job))
+        self._tidied = {j for j in stored if j in before and statuses.get(j) == "succeeded"}
         for folder in cached:
             status = statuses.get(folder.parent.name)
             if status not in ACTIVE and (status, folder.name) != ("succeeded", _OUTPUT):

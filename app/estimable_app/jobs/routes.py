@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
-from anyio import to_thread
 from fastapi import APIRouter, Depends, Query
 from fastapi.sse import EventSourceResponse
 from pydantic import BaseModel, Field
@@ -18,7 +18,7 @@ from estimable_app import problems
 from estimable_app.dependencies import Caller, Queue
 from estimable_app.jobs.records import Record, Status
 from estimable_app.jobs.service import Jobs
-from estimable_app.responses import Asked, respond_from_file
+from estimable_app.responses import respond_from_file
 
 PATH = "/v1/jobs"
 
@@ -59,7 +59,7 @@ def accepted(record: Record, applied: str) -> Response:
     return Response(Job.of(record).model_dump_json(), 202, headers, "application/json")
 
 
-async def result_of(record: Record, asked: Asked, jobs: Jobs) -> Response:
+async def result_of(request: Request, record: Record, jobs: Jobs) -> Response:
     if record.error:
         return problems.problem_response(problems.stored_problem(record.error))
     if record.status == "cancelled":
@@ -68,8 +68,8 @@ async def result_of(record: Record, asked: Asked, jobs: Jobs) -> Response:
         detail = f"The job is still {record.status}. GET {PATH}/{record.id} tells when it ends."
         raise Refusal("conflict", detail)
     try:
-        path = await to_thread.run_sync(jobs.files.result, record.id)
-        return await respond_from_file(path, asked, jobs.files.store)
+        locate = partial(jobs.files.result, record.id)
+        return await respond_from_file(request, locate, CATALOG[record.analysis])
     except FileNotFoundError:
         raise Refusal("not_found", f"The result of the job {quote(record.id)} is gone.") from None
 
@@ -97,7 +97,7 @@ async def get_job(record: Named) -> Job:
 @router.get("/{id}/result", operation_id="get_job_result")
 async def get_job_result(record: Named, request: Request, jobs: Queue) -> Response:
     """What the direct call would have answered, in any rendering. 409 until the job ends."""
-    return await result_of(record, Asked.of(CATALOG[record.analysis], request), jobs)
+    return await result_of(request, record, jobs)
 
 
 @router.get("/{id}/events", response_class=EventSourceResponse, operation_id="get_job_events")

@@ -56,7 +56,7 @@ class Jobs:
         key: Key | None,
     ) -> Record:
         self.ledger.check_room(sources.owner)
-        id = new_id()
+        id = new_id(self.ledger.database.mark)
         try:
             self.files.write_input(id, body, query, sources)
             record = self.ledger.add(id, sources.owner, analysis, key)

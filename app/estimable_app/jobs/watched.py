@@ -31,13 +31,15 @@ class WatchedComputer:
         self._messages: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
         self._began: float | None = None
 
-    def assign(self, task: Task) -> None:
+    def assign(self, task: Task, is_retry: bool = False) -> None:
+        """For a retry the clock runs on, so that the time limit ends them."""
         if self._child is None or self._child.poll() is not None:
             self.stop()
             self._child = Child("computer", self._settings, answers=True)
             self._messages = SimpleQueue()
             Thread(target=_relay, args=(self._child, self._messages), daemon=True).start()
-        self._began = None
+        if not is_retry:
+            self._began = None
         self._child.send(vars(task))
 
     def wait(self, progress: Progress, seconds: float) -> Outcome | None:

@@ -8,9 +8,9 @@ from math import inf
 _ID = re.compile("[0-9a-f]{32}")
 
 
-def new_id() -> str:
-    """Ids sort by age."""
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+def new_id(ending: str = "") -> str:
+    """Ids sort by age. What the time and the ending leave is random."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)[len(ending) :]}{ending}"
 
 
 def is_id(name: str) -> bool:

@@ -110,10 +110,11 @@ class StoredTable:
         self.entries: list[Entry] = orjson.loads(locate(ENTRIES).read_bytes())
         mappings: list[NDArray[np.uint8]] = []
         self.segment = cache(lambda number: _mapped(locate(segment_name(number)), mappings))
-        by_name = {entry["name"]: entry for entry in self.entries}
-        self.column = load = _loader(contents, self.segment)
-        names = (entry["name"] for entry in self.entries)
-        columns = _SheetColumns(names, lambda name: load(by_name[name]), contents)
+        entries, load = self.entries, _loader(contents, self.segment)
+        self.column = column = cache(lambda place: load(entries[place]))
+        names = [entry["name"] for entry in entries]
+        places = {name: place for place, name in enumerate(names)}
+        columns = _SheetColumns(names, lambda name: column(places[name]), contents)
         unloads = contents.rows > RESIDENT_ROWS and hasattr(mmap, "MADV_DONTNEED")
         release = partial(_unload, mappings) if unloads else None
         self.data = Dataset(columns, contents.rows, contents.format == "summary", release=release)

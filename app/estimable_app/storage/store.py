@@ -1,5 +1,6 @@
 """The life of stored data sets: added, opened, listed, deleted and expired."""
 
+import logging
 import secrets
 import shutil
 import time
@@ -34,6 +35,11 @@ DEFAULT_OWNER = "default"
 ABANDONED_SECONDS = 24 * 3600
 
 _OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
+_log = logging.getLogger(__name__)
+
+
+class _Damaged(Refusal):
+    """A manifest cannot be read. The sweep leaves its data set, whose original may be whole."""
 
 
 class Original(NamedTuple):
@@ -65,12 +71,16 @@ class Store:
         cache = self.cache, settings.cache_bytes
         return Bucket(settings.s3_url, self._area, *cache, self._scratch, self._close)
 
-    def new_draft(self) -> Path:
-        """A folder in which to build a data set. The caller removes it."""
+    def new_draft(self, owner: str = "any") -> Path:
+        """A folder to work in. The caller removes it; or, if that is killed, the sweep."""
         self.settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._scratch / secrets.token_hex(16)
+        draft = self._scratch / f"{owner}.{secrets.token_hex(16)}"
         draft.mkdir(parents=True)
         return draft
+
+    def discard_drafts(self, owner: str) -> None:
+        for draft in self._scratch.glob(f"{owner}.*"):
+            shutil.rmtree(draft, ignore_errors=True)
 
     @asynccontextmanager
     async def drafting(self) -> AsyncIterator[Path]:
@@ -114,14 +124,11 @@ class Store:
             raise _not_found(id)
         with _present(id):
             try:
-                fields = orjson.loads(self.backend.manifest(f"{owner}/{id}"))
+                content = self.backend.manifest(f"{owner}/{id}")
             except FileNotFoundError:
                 self._close(f"{owner}/{id}")
                 raise
-        if fields["format_version"] > FORMAT_VERSION:
-            detail = f"The data set {quote(id)} was stored by a newer release. Upgrade the service."
-            raise Refusal("unsupported", detail)
-        manifest = Manifest.model_validate(fields)
+        manifest = _parsed(content, id)
         if manifest.has_expired():
             self._remove(f"{owner}/{id}")
             raise _not_found(id)
@@ -157,7 +164,9 @@ class Store:
                     continue
 
     def delete(self, owner: str, id: str) -> None:
-        self._remove(f"{owner}/{self.manifest(owner, id).id}")
+        with suppress(_Damaged):
+            self.manifest(owner, id)
+        self._remove(f"{owner}/{id}")
 
     def sweep(self) -> None:
         """Remove what has expired, and what a crash left behind."""
@@ -189,6 +198,19 @@ class Store:
     def _close(self, key: str) -> None:
         with self._lock:
             self._open.pop(key, None)
+
+
+def _parsed(content: bytes, id: str) -> Manifest:
+    try:
+        fields = orjson.loads(content)
+        if fields["format_version"] <= FORMAT_VERSION:
+            return Manifest.model_validate(fields)
+    except (ValueError, KeyError, TypeError):
+        _log.warning("The manifest of the data set %s is damaged.", id)
+        detail = f"The stored data set {quote(id)} is damaged. Delete it, and upload it again."
+        raise _Damaged("unreadable_file", detail) from None
+    detail = f"The data set {quote(id)} was stored by a newer release. Upgrade the service."
+    raise Refusal("unsupported", detail)
 
 
 @contextmanager
