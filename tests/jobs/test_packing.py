@@ -21,7 +21,7 @@ from estimable_app.settings import Settings
 from estimable_app.sources import Sources
 from estimable_app.storage.store import Store
 from estimable_app.submissions import prepare
-from jobs.work import SHORT, table
+from jobs.work import SHORT, table, timeless
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 """A job as it was first stored. Never rewrite it."""
@@ -45,7 +45,7 @@ def test_a_stored_answer_renders_as_the_fresh_one(files, name):
     for form in FORMATS.values():
         for table_name in analysis.table_types if form.one_table else [None]:
             respond = Rendering(analysis, form, table_name).respond
-            assert bytes(respond(stored).body) == bytes(respond(fresh).body), form.media_type
+            assert timeless(respond(stored).body) == timeless(respond(fresh).body), form.media_type
 
 
 def test_arrays_keep_their_bits_and_their_memory_order():

@@ -11,7 +11,7 @@ from estimable_app.jobs.database import Database, tasks
 from estimable_app.renderings import FORMATS
 from estimable_app.settings import Settings
 from jobs.cluster import ASYNC, is_gone, until
-from jobs.work import A_SECOND, ENDLESS, SHORT, table
+from jobs.work import A_SECOND, ENDLESS, SHORT, table, timeless
 
 PATIENT = {"Prefer": "wait=600"}
 """Unlike a plain request, it leaves its job to be seen."""
@@ -44,8 +44,8 @@ def test_a_result_comes_in_every_rendering(cluster, client):
             cluster.result(id, **query),
             client.post("/v1/regression", json=body, params=query),
         )
-        assert (job.content, job.headers["content-type"]) == (
-            direct.content,
+        assert (timeless(job.content), job.headers["content-type"]) == (
+            timeless(direct.content),
             direct.headers["content-type"],
         )
     id = cluster.submit("regression", body | {"tables": "fit"})

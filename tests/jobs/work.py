@@ -1,4 +1,7 @@
-"""Requests of known length."""
+"""Requests of known length, and the comparison of their answers."""
+
+from io import BytesIO
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -12,6 +15,14 @@ def table(rows, groups=3):
 def bootstrap(replicates, seed=0):
     fields = {"formula": "y ~ x * g", "scheme": "case", "replicates": replicates, "seed": seed}
     return fields | {"data": table(2_000)}
+
+
+def timeless(content):
+    """A workbook records the second in which it was written."""
+    if bytes(content[:2]) != b"PK":
+        return bytes(content)
+    with ZipFile(BytesIO(content)) as book:
+        return {name: book.read(name) for name in book.namelist() if name != "docProps/core.xml"}
 
 
 SHORT = {"formula": "y ~ x", "data": table(30)}
