@@ -44,9 +44,8 @@ def route_for(analysis: Analysis[Any], settings: Settings) -> Route:
     """A plain route: the body has two forms and is read by hand, so `schema` describes it."""
 
     async def endpoint(request: Request) -> Response:
-        rendering = Rendering.choose(
-            analysis, request.query_params, request.headers.get("accept", "")
-        )
+        query = request.query_params if request.scope["query_string"] else {}
+        rendering = Rendering.choose(analysis, query, request.headers.get("accept", ""))
         wishes = Wishes.of(request.headers)
         call = _Call(request, await receive_body(request, settings), rendering, wishes, settings)
         if not (wishes.needs_job or call.body.is_heavy) and (response := await call.directly()):
@@ -132,8 +131,10 @@ class _Call:
 
     def _prepare(self) -> tuple[Submission, float]:
         submission = prepare(self.rendering.analysis, self.body, sources_of(self.request))
-        focused = replace(submission, request=self.rendering.focus(submission.request))
-        return focused, submission.cost()
+        cost, focused = submission.cost(), self.rendering.focus(submission.request)
+        if focused is not submission.request:
+            submission = replace(submission, request=focused)
+        return submission, cost
 
     def _map_briefly(self, work: Work, count: int) -> list[Any]:
         parts, start, most = [], time.monotonic(), self.settings.direct_seconds

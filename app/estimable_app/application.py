@@ -5,13 +5,9 @@ from contextlib import asynccontextmanager
 from functools import cache
 
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from estimable.catalog import CATALOG
-from estimable.core.errors import Refusal
 from estimable_app import VERSION, datasets, operations, problems, workbench
 from estimable_app.analyses import route_for
 from estimable_app.background import working
@@ -21,24 +17,20 @@ from estimable_app.jobs.service import Jobs
 from estimable_app.metrics import Metrics
 from estimable_app.schema import add_analyses
 from estimable_app.settings import Settings
+from estimable_app.shortcut import Shortcut
 from estimable_app.storage.store import Store
 from estimable_app.turns import Turns
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
     settings = settings or Settings()
+    analyses = [route_for(analysis, settings) for analysis in CATALOG.values()]
     app: FastAPI = FastAPIOffline(
         title="Estimable",
         version=VERSION,
         summary="Linear-model statistics behind one typed HTTP API.",
-        routes=[route_for(analysis, settings) for analysis in CATALOG.values()],
-        exception_handlers={
-            Refusal: problems.on_refusal,
-            HTTPException: problems.on_http_error,
-            RequestValidationError: problems.on_invalid_query,
-            ClientDisconnect: problems.on_disconnect,
-            MemoryError: problems.on_memory_error,
-        },
+        routes=list(analyses),
+        exception_handlers=dict(problems.HANDLERS),
         lifespan=_lifespan,
         telemetry={
             "tracing": False,
@@ -56,6 +48,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.include_router(datasets.router)
     app.include_router(job_routes.router)
     workbench.mount(app)
+    app.add_middleware(Shortcut, analyses)
     app.add_middleware(Gate, settings, app.state.metrics)
     own_routes = app.openapi
     app.openapi = cache(lambda: add_analyses(own_routes()))  # type: ignore[method-assign]

@@ -81,6 +81,8 @@ def serve(
         log_config=None,
         access_log=False,
         ws="none",
+        proxy_headers=False,
+        server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = uvicorn.Server(config)

@@ -1,4 +1,4 @@
-"""The one middleware. It names, admits, counts and logs a request, before its body is read."""
+"""The middleware that names, admits, counts and logs a request, before its body is read."""
 
 from collections import Counter
 from os import urandom

@@ -1,13 +1,13 @@
 """Errors as RFC 9457 problem documents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, Literal
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from estimable.core.errors import Code, Refusal, quote
@@ -141,3 +141,12 @@ async def on_http_error(request: Request, error: Exception) -> Response:
     code: Code = "not_found" if error.status_code == HTTPStatus.NOT_FOUND else "invalid_request"
     detail = f"There is no route {request.method} {quote(request.url.path)}. /docs lists them all."
     return problem_response(problem_of(Refusal(code, detail), error.status_code), error.headers)
+
+
+HANDLERS: dict[type[Exception], Callable[[Request, Exception], Coroutine[Any, Any, Response]]] = {
+    Refusal: on_refusal,
+    HTTPException: on_http_error,
+    RequestValidationError: on_invalid_query,
+    ClientDisconnect: on_disconnect,
+    MemoryError: on_memory_error,
+}

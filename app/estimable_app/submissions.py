@@ -1,12 +1,14 @@
 """A body, checked and joined with its data; and the run that answers it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any
 
-from pydantic import BaseModel, Field, create_model
+import orjson
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from estimable.core.analysis import NO_DATA, Analysis
 from estimable.core.context import Host
@@ -20,6 +22,8 @@ from estimable_app.bodies import Body, compact_json
 from estimable_app.problems import validated
 from estimable_app.reading.options import ReadOptions
 from estimable_app.sources import NO_OPTIONS, Sources
+
+_KEPT_QUESTION_BYTES = 2_048
 
 Work = Callable[[int], Any]
 Mapper = Callable[[Work, int], list[Any]]
@@ -76,8 +80,8 @@ class Submission:
     def answer(self, mapper: Mapper | None = None) -> Answer:
         host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS), mapper)
         result = self.analysis.run(self.request, self.data, host)
-        fields = self.request.model_dump(mode="json")
-        fields.update(self.remembered or {})
+        fields = self.request.recall("fields", lambda: self.request.model_dump(mode="json"))
+        fields = {**fields, **(self.remembered or {})}
         return Answer(
             result, Provenance(version=VERSION, data_sha256=self.data_sha256, request=fields)
         )
@@ -119,8 +123,7 @@ def prepare(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission
         request = validated(fields_type(analysis), fields)
         data = sources.file(body.file, request.read)
         return Submission(analysis, request, data, _digest(body.file), sources)
-    request = validated(body_type(analysis), fields)
-    source = request.data
+    request, source = _question_and_source(analysis, fields)
     if source.dataset is not None:
         data, digest, read = sources.stored(source.dataset, request.read)
         if read.encoding == "utf-8":  # as for `csv` text; it is recognised without being named
@@ -131,7 +134,20 @@ def prepare(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission
     return Submission(analysis, request, data, _digest(content), sources)
 
 
-submit = prepare  # the name that tests/fuzz imports
+def _question_and_source(analysis: Analysis[Any], fields: dict[str, Any]) -> tuple[Any, Source]:
+    """Dashboards and lab systems put the same few questions to ever new data."""
+    if "new_data" not in fields:
+        question = compact_json({name: value for name, value in fields.items() if name != "data"})
+        if len(question) <= _KEPT_QUESTION_BYTES:
+            with suppress(ValidationError):  # the whole body gives all faults, with their pointers
+                return _question(analysis, question), Source.model_validate(fields.get("data"))
+    request = validated(body_type(analysis), fields)
+    return request, request.data
+
+
+@lru_cache(maxsize=256)
+def _question(analysis: Analysis[Any], fields: bytes) -> BaseModel:
+    return fields_type(analysis).model_validate(orjson.loads(fields))
 
 
 def _digest(content: bytes) -> str:

@@ -9,7 +9,7 @@ from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
 from estimable_app.bodies import Body
 from estimable_app.renderings import FORMATS
-from estimable_app.submissions import submit
+from estimable_app.submissions import prepare
 
 SCALE = int(os.environ.get("TEST_FUZZ_SCALE", "1"))
 """Above 1, so many times the examples, and new ones on each run."""
@@ -42,7 +42,7 @@ def examples(count):
 def answer_of(name, fields, sources):
     """None for a refusal."""
     try:
-        submission = submit(CATALOG[name], Body(json.dumps(fields).encode()), sources)
+        submission = prepare(CATALOG[name], Body(json.dumps(fields).encode()), sources)
         submission.cost()
         return submission.answer()
     except Refusal as refusal:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from starlette.responses import Response
@@ -102,6 +103,7 @@ class Rendering:
         return Response(content, headers={NOTES_HEADER: codes}, media_type=self.format.media_type)
 
 
+@lru_cache(maxsize=32)
 def _accepted(accept: str) -> Format:
     """The known type of highest quality, and of those the first. Failing any, JSON."""
     best, best_quality = FORMATS["json"], ""

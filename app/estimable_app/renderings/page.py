@@ -153,8 +153,6 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         each = -(-len(figures) // pieces)
         parts = [keys + figures[i * each : (i + 1) * each] for i in range(pieces)]
         description = cleandoc(type(table).__doc__ or "").partition("\n\n")[0]
-        if len(table) > 1:  # splits have a row each
-            description = description.replace(", in one row", "")
         yield _Grid(name, " ".join(description.replace("`", "").split()), len(table), parts)
 
 

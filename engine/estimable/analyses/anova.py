@@ -48,7 +48,7 @@ def anova(request: AnovaRequest, data: Dataset, context: Context) -> AnovaTables
     fit = fit_request(request, data, context)
     sums = fit.sums_of_squares()
     if request.plots:
-        context.plots |= cell_plots(fit, request.confidence)
+        context.plots |= cell_plots(fit, request.at, request.confidence)
     return AnovaTables(
         anova=term_tests(fit, request.ss_type, request.at, context),
         totals=sums.table(fit.model.n) if sums else None,

@@ -1,5 +1,4 @@
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import nan
 from typing import Annotated, Literal
 
@@ -13,10 +12,11 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.keyed import OneOrKeyed
+from estimable.core.records import cached_property
 from estimable.core.request import Fields, Measurement, OneOrMore, ResponseRequest, distinct
 from estimable.core.table import Count, CountKey, Key, Number, Table, Tables, Text
 from estimable.design.expressions import Chain
-from estimable.design.formula import Formula, Term, Variable
+from estimable.design.formula import Formula, Variable, WrittenTerm
 from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.inference.estimates import Estimates, Inference
@@ -178,7 +178,7 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
 def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> _Curve:
     name, powers = request.concentration, list(range(not request.intercept, request.degree + 1))
     line, square = Variable.named(name), Variable(Chain(name, (("^", 2.0),)), f"I({name}^2)")
-    by_power: list[Term] = [(), (line,), (square,)]
+    by_power: list[WrittenTerm] = [(), (line,), (square,)]
     formula = Formula(
         None, tuple(by_power[p] for p in powers), variables=(line, square)[: request.degree]
     )
@@ -194,7 +194,7 @@ def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> 
             f"{request.weighting}. {fix}, or set `weighting` to none.",
         )
     fit = fit_linear(replace(model, weights=1 / x**power) if power else model)
-    if not fit.solution.kept.all():
+    if not fit.solution.is_full_rank:
         detail = f"This curve needs {len(powers)} different values of {quote(name)}. Add standards."
         raise Refusal("insufficient_data", detail)
     remarked(fit, context)

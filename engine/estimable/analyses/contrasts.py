@@ -24,7 +24,7 @@ from estimable.inference.joint import (
     test_jointly,
 )
 from estimable.inference.marginal import (
-    Family,
+    MeanFamily,
     MeansOrCoefficientsRequest,
     families,
 )
@@ -102,7 +102,7 @@ def contrasts(request: ContrastsRequest, data: Dataset, context: Context) -> Con
     if request.of:
         found = families(fit, request, context)
     else:
-        found = [Family(None, coefficient_functions(fit)[0], {})]
+        found = [MeanFamily(None, coefficient_functions(fit)[0], {})]
     if request.unequal_variances:
         shown = found[0].slots or fit.design.factors.values()
         fit = with_unequal_variances(fit, shown, "`unequal_variances`")
@@ -144,7 +144,7 @@ def contrasts(request: ContrastsRequest, data: Dataset, context: Context) -> Con
 def _singles(
     fit: Fit,
     request: ContrastsRequest,
-    family: Family,
+    family: MeanFamily,
     asked: Sequence[Contrast],
     functions: LinearFunctions,
     context: Context,

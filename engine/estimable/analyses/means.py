@@ -11,7 +11,7 @@ from estimable.design.grid import levels_of
 from estimable.design.predictors import cell_index
 from estimable.inference.estimates import Inference, estimate
 from estimable.inference.joint import JointTests, cells_of, test_equal
-from estimable.inference.marginal import Family, MarginalRequest, families, marginal_means
+from estimable.inference.marginal import MarginalRequest, MeanFamily, families, marginal_means
 from estimable.inference.scales import Means, mean_columns
 from estimable.inference.terms import note_untestable
 from estimable.models.fit import Fit
@@ -76,7 +76,7 @@ def means(request: MeansRequest, data: Dataset, context: Context) -> MeansTables
     )
 
 
-def _simple_effects(fit: Fit, found: list[Family], context: Context) -> SimpleEffects:
+def _simple_effects(fit: Fit, found: list[MeanFamily], context: Context) -> SimpleEffects:
     tests = [test_equal(fit, family.means) for family in found]
     note_untestable(fit, [family.by or "the means" for family in found], tests, context)
     return SimpleEffects.of_rows(

@@ -12,9 +12,9 @@ from estimable.core.factor import Factor, Level
 from estimable.core.request import Alternative, OneOrMore, distinct
 from estimable.core.result import Plot
 from estimable.core.table import Key, Number, Table, Tables, Text
-from estimable.inference.estimates import Inference, estimate
+from estimable.inference.estimates import Inference, name_some, note_not_estimable
 from estimable.inference.letters import compact_letters
-from estimable.inference.marginal import Family, MarginalRequest, families
+from estimable.inference.marginal import MarginalRequest, MeanFamily, families
 from estimable.inference.pairwise import Method, Pairs, against_control, all_pairs, control_pairs
 from estimable.inference.scales import difference_antilog, ratio_columns
 from estimable.models.fit import Fit
@@ -118,7 +118,7 @@ def _plots(
     request: PosthocRequest,
     method: Method,
     fit: Fit,
-    found: list[Family],
+    found: list[MeanFamily],
     comparisons: list[Comparisons],
     letters: list[Letters],
 ) -> dict[str, Plot]:
@@ -142,7 +142,7 @@ def _check_size(request: PosthocRequest, sizes: list[int]) -> None:
     )
 
 
-def _fit_for(method: Method, fit: Fit, family: Family, context: Context) -> Fit:
+def _fit_for(method: Method, fit: Fit, family: MeanFamily, context: Context) -> Fit:
     if method == "games_howell":
         return with_unequal_variances(fit, family.slots, "games_howell")
     if method == "games_howell_residual":
@@ -157,17 +157,17 @@ def _fit_for(method: Method, fit: Fit, family: Family, context: Context) -> Fit:
 
 
 def _letters(
-    method: Method, fit: Fit, family: Family, pairs: Pairs, alpha: float, context: Context
+    method: Method, fit: Fit, family: MeanFamily, pairs: Pairs, alpha: float, context: Context
 ) -> Letters:
     size = len(family.means)
     first, second, columns = pairs
     p_values = np.ones((size, size))
     p_values[first, second] = p_values[second, first] = columns["p_value"]
-    means = estimate(fit, family.means, context).estimate
-    ranked = means
-    if np.isnan(means).any():  # their differences may still be known
-        ranked = family.means.times(fit.solution.coefficients) + family.means.constant
-    order = (-ranked).argsort(kind="stable")
+    means = family.means.times(fit.solution.coefficients) + family.means.constant
+    order = (-means).argsort(kind="stable")  # of unknown means too, whose differences may be known
+    if not (known := fit.estimable(family.means)).all():
+        means[~known] = np.nan
+        note_not_estimable(name_some(family.means.label, ~known), context)
     if (untested := np.isnan(p_values)).any():
         # A level gets letters only if it could be compared with all that could be with any.
         compared = untested.sum(axis=1) < size - 1

@@ -12,7 +12,7 @@ from estimable.core.errors import Refusal, listing
 from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
 from estimable.inference.estimates import estimate
-from estimable.inference.marginal import Family, MarginalRequest, families, find_factors
+from estimable.inference.marginal import MarginalRequest, MeanFamily, families, find_factors
 from estimable.inference.scales import mean_columns
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
@@ -105,7 +105,7 @@ def robust_design(
     )
 
 
-def _by_noise(fit: Fit, request: RobustDesignRequest, context: Context) -> list[Family]:
+def _by_noise(fit: Fit, request: RobustDesignRequest, context: Context) -> list[MeanFamily]:
     of, by = request.with_role("control"), request.with_role("noise")
     control, noise = (set(find_factors(fit, names, "factors")) for names in (of, by))
     for own, other in (control, noise), (noise, control):

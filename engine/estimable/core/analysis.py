@@ -1,8 +1,7 @@
 """An analysis, declared once, and its run on a request."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from typing import Any, Generic, TypeVar, get_type_hints
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from estimable.core.context import Context, Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.records import cached_property, record
 from estimable.core.request import DataRequest, Request
 from estimable.core.result import Result
 from estimable.core.splits import Splits, answer_splits, joined
@@ -30,7 +30,7 @@ class Levels(Table):
     value: Text
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Analysis(Generic[_Request]):
     name: str
     function: Callable[[_Request, Dataset, Context], Tables]
@@ -62,6 +62,7 @@ class Analysis(Generic[_Request]):
     def takes_data(self) -> bool:
         return issubclass(self.request_type, DataRequest)
 
+    @np.errstate(all="ignore")  # what is undefined is NaN, and leaves as null
     def run(self, request: _Request, data: Dataset = NO_DATA, host: Host | None = None) -> Result:
         context = Context(self.wanted(request), host or Host())
         if not isinstance(request, DataRequest):
@@ -81,11 +82,9 @@ class Analysis(Generic[_Request]):
             raise Refusal("invalid_request", detail, "/tables")
 
     def answer(self, request: _Request, data: Dataset, context: Context) -> Result:
-        with np.errstate(all="ignore"):  # what is undefined is NaN, and leaves as null
-            found = vars(self.function(request, data, context)) | {"levels": _levels(context)}
-        tables = {
-            name: found.get(name) if context.wants(name) else None for name in self.table_types
-        }
+        found = vars(self.function(request, data, context)) | {"levels": _levels(context)}
+        wanted = context.wanted
+        tables = {name: found.get(name) if name in wanted else None for name in self.table_types}
         return Result(
             self.name, tables, context.notes, context.plots, context.sections, context.summary
         )

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from estimable.core.errors import Refusal, quote, unknown_column
 from estimable.core.factor import MISSING, Factor, level_name, natural_order
 from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.core.memo import Memo
+from estimable.core.records import cached_property, record
 
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""
@@ -29,7 +29,7 @@ _vocabularies = Memo(256)
 _COUNTED_ROWS = 2**21
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class NumberColumn:
     """Numbers only; NaN is missing."""
 
@@ -45,7 +45,7 @@ class NumberColumn:
         return bool(LARGEST_MAGNITUDE**-2 < squares < LARGEST_MAGNITUDE**2)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Vocabulary:
     """The distinct texts of a column, read as numbers once however often the rows are split."""
 
@@ -90,7 +90,7 @@ class Vocabulary:
         return np.array([text in wanted for text in self.texts], dtype=bool)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class TextColumn:
     """Any column with text in it, as codes into its distinct texts; -1 is an empty cell."""
 

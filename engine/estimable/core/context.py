@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, product
 from typing import TYPE_CHECKING, TypeVar
 
 from estimable.core.errors import Refusal, listing
@@ -54,7 +55,7 @@ class Context:
     def label_cells(self, factors: Mapping[str, Factor]) -> list[str]:
         """Name distinct cells by their levels, and record how to decode the names."""
         values = {name: factor.names() for name, factor in factors.items()}
-        labels = [":".join(cell) for cell in zip(*values.values(), strict=True)]
+        labels = list(map(":".join, zip(*values.values(), strict=True)))
         if len(factors) > 1:
             if len(set(labels)) < len(labels):
                 raise Refusal(
@@ -62,7 +63,6 @@ class Context:
                     f"Two cells of {listing(list(factors))} get the same label when their levels "
                     "are joined with ':'. Rename the levels that hold a colon.",
                 )
-            for i, label in enumerate(labels):
-                for name, column in values.items():
-                    self.levels[label, name] = column[i]
+            cells = chain.from_iterable(zip(*values.values(), strict=True))
+            self.levels.update(zip(product(labels, values), cells, strict=True))
         return labels

@@ -1,7 +1,7 @@
 """A table of data, and the rules by which its cells become numbers or levels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import compress
 from math import isfinite, isinf
 from typing import Literal, NamedTuple
@@ -21,6 +21,7 @@ from estimable.core.columns import (
 from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order
 from estimable.core.limits import LARGEST_MAGNITUDE
+from estimable.core.records import record
 
 Censored = Literal["drop", "limit", "half_limit", "zero"]
 
@@ -37,7 +38,7 @@ class Measured(NamedTuple):
     censored: Bools | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Dataset:
     columns: Mapping[str, Column]
     n_rows: int

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from estimable.core.arrays import Floats, Ints
+from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.records import record
 
 Level = str | bool | int | float
 MISSING = -1
@@ -37,7 +37,7 @@ def _by_length(digits: re.Match[str]) -> str:
     return f"\x01{len(significant):09}{significant}"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factor:
     codes: Ints
     levels: tuple[str, ...]
@@ -64,11 +64,10 @@ class Factor:
 
     def names(self) -> list[str]:
         """The level of each row; no row may be missing."""
-        levels = self.levels
-        return [levels[code] for code in self.codes.tolist()]
+        return list(map(self.levels.__getitem__, self.codes.tolist()))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cells:
     """The combinations of levels that occur, with the first factor slowest."""
 
@@ -113,6 +112,12 @@ def parent_of(inner: Cells, outer: Cells) -> Ints | None:
 def rows_by_code(codes: Ints) -> list[Ints]:
     """For each code from 0, the rows that hold it, in their order."""
     return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+
+
+def occurring(codes: Ints, size: int) -> Bools:
+    if len(codes) > _SAMPLE_ROWS:
+        return example_rows(codes, size) >= 0
+    return np.bincount(codes, minlength=size) > 0
 
 
 def example_rows(codes: Ints, size: int) -> Ints:

@@ -1,8 +1,8 @@
 """The complete rows of the columns that an analysis uses."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import compress, islice
 
 import numpy as np
@@ -11,13 +11,14 @@ from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
 from estimable.core.errors import Refusal, listing, quote
-from estimable.core.factor import Cells, Factor, Level, cross, example_rows, joined_names
+from estimable.core.factor import Cells, Factor, Level, cross, joined_names, occurring
+from estimable.core.records import cached_property, record
 
 _GROUPS_LISTED = 20
 _LEVELS_COMPARED = 2_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Frame:
     """Numbers and factors with nothing missing.
 
@@ -145,23 +146,23 @@ def note_dropped(data: Dataset, kept: int, gaps: Sequence[str], context: Context
 
 
 def drop_unused_levels(frame: Frame, context: Context) -> Frame:
-    factors = dict(frame.factors)
     for name, factor in frame.factors.items():
-        occurs = example_rows(factor.codes, len(factor.levels)) >= 0
+        occurs = occurring(factor.codes, len(factor.levels))
         if not occurs.all():
-            used = list(compress(factor.levels, occurs.tolist()))
-            factors[name] = factor.recode(np.cumsum(occurs) - 1, used)
             note_unused(name, factor.levels, occurs, context)
-        note_similar(name, factors[name].levels, context)
-    return replace(frame, factors=factors)
+            used = list(compress(factor.levels, occurs.tolist()))
+            factor = factor.recode(np.cumsum(occurs) - 1, used)
+            frame = replace(frame, factors={**frame.factors, name: factor})
+        note_similar(name, factor.levels, context)
+    return frame
 
 
 def note_similar(name: str, levels: Iterable[str], context: Context) -> None:
     """They may be typing slips, or genotypes such as AA and Aa, so they are kept apart."""
-    spellings: dict[str, list[str]] = {}
-    for level in islice(levels, _LEVELS_COMPARED):
-        spellings.setdefault(level.strip().casefold(), []).append(level)
-    if similar := [level for same in spellings.values() if len(same) > 1 for level in same]:
+    keys = {level: level.strip().casefold() for level in islice(levels, _LEVELS_COMPARED)}
+    if len(set(keys.values())) < len(keys):
+        counts = Counter(keys.values())
+        similar = sorted((level for level in keys if counts[keys[level]] > 1), key=keys.__getitem__)
         context.note(
             "similar_levels",
             f"Levels of {quote(name)} that differ only in case or spaces count as different "

@@ -1,7 +1,8 @@
 """The fields that all analyses share."""
 
-from collections.abc import Collection, Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Callable, Collection, Hashable, Iterator
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -17,6 +18,7 @@ from estimable.core import limits
 from estimable.core.dataset import Censored, Dataset
 from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.factor import Level
+from estimable.core.memo import Memo
 
 Alternative = Literal["two_sided", "less", "greater"]
 Measurement = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LARGEST_MAGNITUDE)]
@@ -24,6 +26,7 @@ Measurement = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LAR
 
 _SECONDS_PER_ROW = 2e-7
 _MOST_ERRORS = 20
+_T = TypeVar("_T")
 
 
 def _listed(value: Any) -> Any:
@@ -87,6 +90,19 @@ class Request(Fields):
     def cost(self, data: Dataset) -> float:
         """A rough upper estimate of the work, in seconds."""
         return data.n_rows * _SECONDS_PER_ROW
+
+    def recall(self, key: Hashable, derive: Callable[[], _T]) -> _T:
+        """For what follows from the request alone. A server puts one request to many data."""
+        return self._memo.recall(key, derive)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        return Memo(256)
+
+    def __copy__(self) -> Self:
+        copy = super().__copy__()
+        vars(copy).pop("_memo", None)  # `model_copy` is about to change it
+        return copy
 
 
 class Stack(Fields):

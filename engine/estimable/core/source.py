@@ -1,8 +1,8 @@
 """The forms in which a request carries data, and the reading of those that need no file."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from statistics import multimode
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, GetPydanticSchema, PrivateAttr, model_validator
@@ -83,8 +83,8 @@ class Source(Fields):
 
 
 def from_columns(columns: Mapping[str, Sequence[Any]], from_file: bool = False) -> Dataset:
-    lengths = Counter(map(len, columns.values()))
-    n_rows = max(lengths, key=lambda length: (lengths[length], length), default=0)
+    lengths = set(map(len, columns.values())) or {0}
+    n_rows = max(lengths if len(lengths) == 1 else multimode(map(len, columns.values())))
 
     def load(name: str) -> Column:
         if len(columns[name]) != n_rows:

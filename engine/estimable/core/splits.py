@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from estimable.core import limits
 from estimable.core.arrays import Ints
 from estimable.core.context import Context, Host
@@ -54,8 +52,7 @@ def answer_splits(
     data: Dataset,
     context: Context,
 ) -> Outcomes:
-    with np.errstate(all="ignore"):
-        splits = _splits(request, data, context)
+    splits = _splits(request, data, context)
 
     def outcome(number: int) -> Result | Refusal:
         label, rows, response = splits[number]

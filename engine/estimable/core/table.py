@@ -20,6 +20,8 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.factor import Factor
 
+_KEPT_ROWS = 64
+
 
 class Kind(NamedTuple):
     cell: type
@@ -41,12 +43,13 @@ CountKey = Annotated[_Counts, Kind(int, is_key=True)]
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class _Record:
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+        dataclass(kw_only=True, eq=False, repr=False)(cls)  # frozen as a `record` is
 
 
 class Table(_Record):
     """Columns of equal length. Those that identify a row come first."""
 
+    __slots__ = ("_rows",)  # apart from `vars`, which are the columns
     kinds: ClassVar[dict[str, Kind]]
     split: Key = None
 
@@ -71,13 +74,20 @@ class Table(_Record):
         return np.where(np.isinf(values), np.nan, values)
 
     def rows(self) -> list[dict[str, Any]]:
-        """Copies of one row that holds the columns of a single value, which most are."""
-        columns = vars(self)
-        shared = {name: columns[name] for name in self.kinds}
+        """A short table keeps them: a report's sentences and its rendering read the same ones."""
+        if (rows := getattr(self, "_rows", None)) is None:
+            rows = self._copies_of_one_row()
+            if len(rows) <= _KEPT_ROWS:
+                object.__setattr__(self, "_rows", rows)
+        return rows
+
+    def _copies_of_one_row(self) -> list[dict[str, Any]]:
+        """That row holds the columns of a single value, which most are."""
+        shared = self.kinds | vars(self)
         rows = [shared.copy() for _ in range(len(self))]
         for name, column in shared.items():
-            if type(column) in _SEQUENCES:
-                for row, cell in zip(rows, _SEQUENCES[type(column)](column), strict=True):
+            if cells := _SEQUENCES.get(type(column)):
+                for row, cell in zip(rows, cells(column), strict=True):
                     row[name] = cell
         return rows
 

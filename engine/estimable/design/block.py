@@ -5,7 +5,7 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.core.frame import Frame
 from estimable.design.design import Design
-from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, row_blocks
 
 
 class DesignBlock:
@@ -44,4 +44,4 @@ def linear_predictor(design: Design, frame: Frame, coefficients: Floats) -> Floa
     def of_block(rows: slice) -> Floats:
         return DesignBlock(design, frame.block(rows)).times(coefficients)
 
-    return np.concatenate(map_blocks(of_block, design_blocks(design, frame.n_rows)))
+    return join_blocks(of_block, design_blocks(design, frame.n_rows))

@@ -1,8 +1,6 @@
 """The recipe for a model's columns, so that data, grids and new rows all encode the same way."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +12,7 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
 from estimable.core.memo import Memo
+from estimable.core.records import cached_property, record
 from estimable.design.coding import Basis
 from estimable.design.predictors import Categorical, Covariate, Predictor, cell_index
 
@@ -26,7 +25,7 @@ Readings = Mapping[Any, Any]
 """On some rows: each factor's slots, and each covariate's columns."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Term:
     predictors: tuple[Predictor, ...]
     bases: Mapping[Categorical, Basis]
@@ -109,7 +108,7 @@ class Term:
         return {factor: basis.matrix() for factor, basis in self.bases.items()}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Design:
     terms: tuple[Term, ...]
     """With the intercept, if there is one, first."""
@@ -155,6 +154,11 @@ class Design:
         return {p.name: p for p in self.predictors if isinstance(p, Categorical)}
 
     @cached_property
+    def n_cells(self) -> int:
+        """Observed or not."""
+        return prod(len(factor.levels) for factor in self.factors.values())
+
+    @cached_property
     def covariates(self) -> list[Covariate]:
         return [p for p in self.predictors if isinstance(p, Covariate)]
 
@@ -169,12 +173,11 @@ class Design:
 
     def recall(self, key: Hashable | None, derive: Callable[[], _T]) -> _T:
         """For what follows from a small design of factors alone, whatever its rows hold."""
-        plain = self.width <= SHARED_WIDTH and not self.numeric_columns
-        return self._memo.recall(key if plain else None, derive)
+        return derive() if self._memo is None else self._memo.recall(key, derive)
 
     @cached_property
-    def _memo(self) -> Memo:
-        return Memo(16)
+    def _memo(self) -> Memo | None:
+        return Memo(16) if self.width <= SHARED_WIDTH and not self.numeric_columns else None
 
     def column_labels(self) -> list[str | None]:
         return [label for term in self.terms for label in term.column_labels()]
@@ -214,7 +217,7 @@ class Parts(NamedTuple):
     """Of the rest's columns in the whole."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RandomTerm:
     """Correlated effects, drawn anew for each cell of some factors."""
 

@@ -28,21 +28,21 @@ class Variable(NamedTuple):
         return str(self.expression) if bare else None
 
 
-Term = tuple[Variable, ...]
+WrittenTerm = tuple[Variable, ...]
 """The intercept is the empty term."""
 
 
 class RandomClause(NamedTuple):
     """(effects | group), as written. Bound to rows, it becomes a `RandomTerm`."""
 
-    effects: tuple[Term, ...]
-    group: Term
+    effects: tuple[WrittenTerm, ...]
+    group: WrittenTerm
 
 
 @dataclass(frozen=True)
 class Formula:
     response: Variable | None
-    terms: tuple[Term, ...]
+    terms: tuple[WrittenTerm, ...]
     offsets: tuple[Variable, ...] = ()
     random: tuple[RandomClause, ...] = ()
     variables: tuple[Variable, ...] = ()
@@ -90,7 +90,7 @@ class _Algebra:
         self.random: dict[RandomClause, None] = {}
         self._places: dict[Variable, int] = {}
 
-    def model(self, node: Node, intercept: bool = True) -> tuple[Term, ...]:
+    def model(self, node: Node, intercept: bool = True) -> tuple[WrittenTerm, ...]:
         """The terms by order of interaction, then as written."""
         terms: _Terms = {_INTERCEPT: None} if intercept else {}
         for adding, part in _summands(node, adding=True):

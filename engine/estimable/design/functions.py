@@ -1,17 +1,17 @@
 """Linear functions Lβ + c of a model's coefficients: means, contrasts and predictions alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
-from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.core.records import record
+from estimable.numerics.blocks import join_blocks, row_blocks
 
 _CANCELLED = 1e-13
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LinearFunctions:
     matrix: Floats
     constant: float | Floats = 0.0
@@ -41,11 +41,8 @@ class LinearFunctions:
 
     def differences(self, first: Ints, second: Ints) -> "LinearFunctions":
         # Taking out what all rows share keeps a large common part from costing digits.
-        constant = (
-            0.0
-            if np.ndim(self.constant) == 0
-            else np.subtract(*np.take(self.constant, [first, second]))
-        )
+        own = self.constant
+        constant = own[first] - own[second] if isinstance(own, np.ndarray) else 0.0
         shared = np.where(np.isnan(self.matrix[0]), 0, self.matrix[0])
         return LinearFunctions(self.matrix - shared, constant, self.labels, (first, second))
 
@@ -73,7 +70,7 @@ class LinearFunctions:
             other = difference if right is None else b[first[rows]] - b[second[rows]]
             return _row_products(difference, other)
 
-        return np.concatenate(map_blocks(of_block, row_blocks(len(first), a.shape[1] // 2)))
+        return join_blocks(of_block, row_blocks(len(first), a.shape[1] // 2))
 
     def _paired(self, rows: Floats) -> Floats:
         return rows if self.pairs is None else rows[self.pairs[0]] - rows[self.pairs[1]]

@@ -1,8 +1,7 @@
 """Variables as the fitted rows have taught them: levels, nesting, centres and polynomials."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import field, replace
 from math import prod
 
 import numpy as np
@@ -14,6 +13,7 @@ from estimable.core.dataset import find_level
 from estimable.core.errors import Refusal, quote, unknown_level
 from estimable.core.factor import MISSING, Level
 from estimable.core.frame import Frame
+from estimable.core.records import cached_property, record
 from estimable.design.coding import Basis
 from estimable.design.expressions import Scalings, columns_in, evaluate
 from estimable.design.formula import Variable
@@ -21,7 +21,7 @@ from estimable.design.options import FactorOptions
 from estimable.numerics.polynomials import Polynomials
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Covariate:
     variable: Variable
     scalings: Scalings = field(default_factory=dict)
@@ -73,7 +73,7 @@ class Covariate:
         return self.polynomials.at(values) if self.polynomials else values[None]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Nesting:
     parents: tuple["Categorical", ...]
     members: Ints
@@ -82,7 +82,7 @@ class Nesting:
     """Whether slots count the children of each parent, so that their labels do not matter."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Categorical:
     """A factor in a model. It is coded by slot: its level, or if nested its place in the parent."""
 

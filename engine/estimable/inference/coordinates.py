@@ -7,7 +7,6 @@ simply pick components, and in which SAS's overparameterised model has a diagona
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import compress, product
 from math import prod
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
+from estimable.core.records import record
 from estimable.design.coding import Basis
 from estimable.design.design import Design
 from estimable.design.predictors import Categorical
@@ -34,7 +34,7 @@ Shape = tuple[tuple[tuple[int, Basis | Slope], ...], ...]
 """For each term, its predictors: by number, and how each is coded."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Components:
     matrix: Floats
     """(coordinates, coefficients)."""

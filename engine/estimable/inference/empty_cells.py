@@ -13,7 +13,7 @@ from estimable.models.fit import Fit
 
 
 def note_empty_cells(fit: Fit, context: Context) -> None:
-    if fit.structure.kept.all():
+    if fit.structure.is_full_rank:
         return
     crossings = dict.fromkeys(term.factors for term in fit.design.terms if len(term.bases) > 1)
     for factors in crossings:

@@ -1,7 +1,7 @@
 """Estimates with their standard errors, and the t tests and intervals that follow."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from math import isnan
 from typing import TypedDict
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import listing
+from estimable.core.records import cached_property, record
 from estimable.core.request import Alternative
 from estimable.core.table import Number, Table
 from estimable.design.functions import LinearFunctions
@@ -40,7 +41,7 @@ class InferenceColumns(TypedDict):
     conf_high: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Estimates:
     estimate: Floats
     std_error: Floats
@@ -61,12 +62,12 @@ class Estimates:
         return Estimates(self.estimate, np.hypot(self.std_error, np.sqrt(variance)), self.df)
 
     def statistic(self, value: Floats | float = 0.0) -> Floats:
-        return (self.estimate - value) / self._usable_error()
+        return (self.estimate - value) / self._usable_error
 
     def interval(
         self, critical: Floats | float, alternative: Alternative = "two_sided"
     ) -> tuple[Floats, Floats]:
-        margin = critical * self._usable_error()
+        margin = critical * self._usable_error
         return (
             self.estimate - (np.inf if alternative == "less" else margin),
             self.estimate + (np.inf if alternative == "greater" else margin),
@@ -97,6 +98,7 @@ class Estimates:
             conf_high=high,
         )
 
+    @cached_property
     def _usable_error(self) -> Floats:
         """An error of zero shows that the data were rounded or constant, not that all is known."""
         return np.where(self.std_error > 0, self.std_error, np.nan)
@@ -113,8 +115,9 @@ def evaluate(fit: Fit, functions: LinearFunctions) -> Estimates:
     values = functions.times(fit.solution.coefficients) + functions.constant
     errors, unknown = fit.std_errors(functions), ~fit.estimable(functions)
     values[unknown] = errors[unknown] = np.nan
-    df = fit.df(functions)  # if it is each function's own, it is as unknown as the estimate
-    return Estimates(values, errors, np.where(unknown, np.nan, df) if np.ndim(df) else df)
+    if isinstance(df := fit.df(functions), np.ndarray):  # each function's own, so as unknown
+        df = np.where(unknown, np.nan, df)
+    return Estimates(values, errors, df)
 
 
 def explain_nulls(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:
@@ -132,7 +135,7 @@ def note_not_estimable(what: str, context: Context) -> None:
 
 
 def note_missing_errors(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:
-    if np.isnan(fit.covariance.dispersion) or (estimates.std_error > 0).all():
+    if isnan(fit.covariance.dispersion) or (estimates.std_error > 0).all():
         return
     if (constant := estimates.std_error == 0).any():
         context.note(

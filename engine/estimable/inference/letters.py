@@ -12,7 +12,10 @@ _FEWEST_ALLOWED = 5 * len(ascii_letters)
 
 def compact_letters(alike: Bools) -> list[str] | None:
     """For levels in falling order of their means. None if there would be too many to read."""
-    sets = _maximal_cliques(alike, most=max(2 * len(alike), _FEWEST_ALLOWED))
+    # Each level's like ones, as a set of bits.
+    packed, size = np.packbits(alike, axis=1, bitorder="little").tobytes(), -(-len(alike) // 8)
+    near = [int.from_bytes(packed[i : i + size], "little") for i in range(0, len(packed), size)]
+    sets = _maximal_cliques(near, most=max(2 * len(alike), _FEWEST_ALLOWED))
     if sets is None:
         return None
     rows = sorted((format(members, f"0{len(alike)}b")[::-1] for members in sets), reverse=True)
@@ -26,11 +29,10 @@ def _letter(number: int) -> str:
     return ascii_letters[place] + (str(lap + 1) if lap else "")
 
 
-def _maximal_cliques(alike: Bools, most: int) -> list[int] | None:
+def _maximal_cliques(near: list[int], most: int) -> list[int] | None:
     """As bit sets, adding one level at a time. Their number never falls, and can explode."""
     cliques = [0]
-    for level, row in enumerate(np.packbits(alike, axis=1, bitorder="little")):
-        neighbours = int.from_bytes(row.tobytes(), "little")
+    for level, neighbours in enumerate(near):
         joined: list[int] = []
         for part in sorted({c & neighbours for c in cliques}, key=int.bit_count, reverse=True):
             if all(part & ~larger for larger in joined):

@@ -56,7 +56,7 @@ class MeansOrCoefficientsRequest(MarginalRequest):
         return self
 
 
-class Family(NamedTuple):
+class MeanFamily(NamedTuple):
     """The means of one `by` cell."""
 
     by: str | None
@@ -65,8 +65,8 @@ class Family(NamedTuple):
     """Where each mean stands, on the factors of `by` and `of`."""
 
 
-def families(fit: Fit, request: MarginalRequest, context: Context) -> list[Family]:
-    def derive() -> tuple[list[Family], Context]:
+def families(fit: Fit, request: MarginalRequest, context: Context) -> list[MeanFamily]:
+    def derive() -> tuple[list[MeanFamily], Context]:
         return _families(fit, request, remarks := Context()), remarks
 
     plain = request.weighting == "equal" and not (request.at or fit.model.outcomes)
@@ -78,7 +78,7 @@ def families(fit: Fit, request: MarginalRequest, context: Context) -> list[Famil
     return found
 
 
-def _families(fit: Fit, request: MarginalRequest, context: Context) -> list[Family]:
+def _families(fit: Fit, request: MarginalRequest, context: Context) -> list[MeanFamily]:
     of, by = _shown_factors(fit, request)
     slots, means = marginal_means(fit.model, [*by, *of], request.at, request.weighting)
     _note_interactions(fit, of, by, context)
@@ -96,7 +96,7 @@ def _families(fit: Fit, request: MarginalRequest, context: Context) -> list[Fami
         functions = LinearFunctions(matrix[start:stop], means.constant, labels)
         for outcome, of_outcome in fit.outcomes(functions):
             name = label if outcome is None else _with_outcome(fit, own, by, outcome, context)
-            found.append(Family(name, of_outcome, own))
+            found.append(MeanFamily(name, of_outcome, own))
     return found
 
 

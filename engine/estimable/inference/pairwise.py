@@ -15,7 +15,7 @@ from estimable.core.request import Alternative
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import cell_index, index_of
 from estimable.inference.estimates import Estimates, InferenceColumns, estimate, note_missing_errors
-from estimable.inference.marginal import Family
+from estimable.inference.marginal import MeanFamily
 from estimable.inference.multiplicity import (
     Adjustment,
     adjust_p,
@@ -62,7 +62,9 @@ class Pairs(NamedTuple):
     columns: InferenceColumns
 
 
-def all_pairs(method: Method, fit: Fit, family: Family, alpha: float, context: Context) -> Pairs:
+def all_pairs(
+    method: Method, fit: Fit, family: MeanFamily, alpha: float, context: Context
+) -> Pairs:
     first, second = every_pair(len(family.means))
     differences = family.means.differences(first, second)
     estimates = estimate(fit, differences, context)
@@ -95,7 +97,7 @@ def critical_value(method: Method, alpha: float, size: int, df: Floats | float) 
 
 def against_control(
     fit: Fit,
-    family: Family,
+    family: MeanFamily,
     pairs: tuple[Ints, Ints],
     alpha: float,
     alternative: Alternative,
@@ -117,7 +119,7 @@ def against_control(
 
 
 def _from_residuals(
-    fit: LinearFit, family: Family, differences: LinearFunctions, estimates: Estimates
+    fit: LinearFit, family: MeanFamily, differences: LinearFunctions, estimates: Estimates
 ) -> Estimates:
     """Welch's comparison of each row's marginal mean plus its residual."""
     assert differences.pairs
@@ -144,7 +146,9 @@ def every_pair(count: int) -> tuple[Ints, Ints]:
     return first, second
 
 
-def control_pairs(family: Family, control: Level | None, of: Sequence[str]) -> tuple[Ints, Ints]:
+def control_pairs(
+    family: MeanFamily, control: Level | None, of: Sequence[str]
+) -> tuple[Ints, Ints]:
     """Each other level, and the control, which by default is the first."""
     labels = family.means.labels
     place = 0 if control is None else index_of(control, ":".join(of), labels)

@@ -34,7 +34,7 @@ def term_hypotheses(
     if at:
         fit.model.typical_row(at, [])  # a mistyped name is refused under every type
     if ss_type == 3:
-        key = "Type III" if fit.structure.kept.all() else None
+        key = "Type III" if fit.structure.is_full_rank else None
         return fit.design.recall(key, lambda: list(hypotheses.partial(fit, at, context)))
     return list(hypotheses.sequential(fit) if ss_type == 1 else hypotheses.marginal(fit))
 

@@ -1,14 +1,15 @@
 """A formula's terms, learned from the rows and put together as a model."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame
 from estimable.core.memo import Memo
+from estimable.core.records import record
 from estimable.design.design import SHARED_WIDTH, Design, RandomTerm
-from estimable.design.formula import Formula, Term, Variable, term_label
+from estimable.design.formula import Formula, Variable, WrittenTerm, term_label
 from estimable.design.options import DEFAULT_OPTIONS
 from estimable.design.predictors import Categorical, Covariate, Predictor
 from estimable.models.model import Model
@@ -19,7 +20,7 @@ _FAR_FROM_ZERO = 100  # ranges
 _designs = Memo(64)
 
 
-@dataclass(frozen=True)
+@record
 class Assembly:
     options: ModelOptions
     factors: Mapping[Variable, str]
@@ -62,7 +63,7 @@ class Assembly:
 
     def _design(
         self,
-        terms: Sequence[Term],
+        terms: Sequence[WrittenTerm],
         variables: Sequence[Variable],
         offsets: Sequence[Variable] = (),
         movable: bool = True,
@@ -94,7 +95,7 @@ class Assembly:
         levels = self.with_unused_levels.factors[name].levels
         return Categorical.learn(name, variable.label, self.frame, options, levels)
 
-    def _near_zero(self, covariate: Covariate, terms: Sequence[Term]) -> Covariate:
+    def _near_zero(self, covariate: Covariate, terms: Sequence[WrittenTerm]) -> Covariate:
         """A product with a timestamp loses digits that no later shift brings back."""
         values, present = covariate.values(self.frame), {frozenset(term) for term in terms}
         low, high, own = values.min(), values.max(), {covariate.variable}
@@ -114,7 +115,7 @@ def has_own_variance(formula: Formula, label: str, levels: int, n_rows: int) -> 
 
 
 def _nesting(
-    terms: Sequence[Term], factors: Sequence[Variable]
+    terms: Sequence[WrittenTerm], factors: Sequence[Variable]
 ) -> list[tuple[Variable, list[Variable]]]:
     """Children with their parents, outermost first. A child never appears without its parents."""
     company: dict[Variable, set[Variable]] = {}

@@ -1,6 +1,5 @@
 """The covariance of the estimates: classical, robust to unequal variances, or clustered."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal, quote
 from estimable.core.frame import Frame
+from estimable.core.records import record
 from estimable.design.design import Design
 from estimable.models.model import Model
 from estimable.models.request import Clustered
@@ -21,7 +21,7 @@ FULL_LEVERAGE = 1 - 1e-10
 _LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Covariance:
     """dispersion · root · root'. The root loses half the digits that the product would."""
 

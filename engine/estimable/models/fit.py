@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from math import inf, isnan, log, nan, sqrt
 from typing import NamedTuple, TypedDict
 
@@ -11,6 +10,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.frame import Frame
+from estimable.core.records import record
 from estimable.design.design import Design, Term
 from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance, Units
@@ -77,7 +77,7 @@ class Move(NamedTuple):
     parameters: int
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fit(ABC):
     model: Model
     solution: Solution

@@ -60,7 +60,7 @@ def remarked(fit: Fit, context: Context) -> Fit:
 
 
 def note_aliased(fit: Fit, context: Context) -> None:
-    if fit.structure.kept.all():
+    if fit.structure.is_full_rank:
         return
     columns = zip(fit.design.column_labels(), fit.structure.kept, strict=True)
     if aliased := [label for label, kept in columns if label and not kept]:

@@ -1,8 +1,7 @@
 """The linear model, by least squares."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from math import log, nan, pi, sqrt
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
+from estimable.core.records import cached_property, record
 from estimable.design.block import linear_predictor
 from estimable.design.design import Term, columns_of
 from estimable.models.checks import breusch_pagan, lack_of_fit
@@ -23,7 +23,7 @@ from estimable.numerics.least_squares import Solution, refine, solve
 from estimable.numerics.triangle import row_norms, triangle_of
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LinearFit(Fit):
     triangle: Floats
     """Of [1, X, y]: it holds every model that is made of some of these columns."""
@@ -37,6 +37,10 @@ class LinearFit(Fit):
         return self._log_likelihood(self.deviance)
 
     def sums_of_squares(self) -> SumsOfSquares:
+        return self._sums
+
+    @cached_property
+    def _sums(self) -> SumsOfSquares:
         solution, first = self.solution, int(self.design.has_intercept)
         explained, response = solution.effects[first:], self.triangle[:, -1]
         return SumsOfSquares(
@@ -140,7 +144,7 @@ class LinearFit(Fit):
 
     def moves(self, kept: Sequence[Term], current: Fit, terms: Sequence[Term]) -> Iterator[Move]:
         """All from the triangle, without solving again, unless columns are aliased."""
-        if self.covariance.robust or not (self.solution.kept.all() and self.deviance):
+        if self.covariance.robust or not (self.solution.is_full_rank and self.deviance):
             yield from super().moves(kept, current, terms)
             return
         left = self.triangle
@@ -198,7 +202,7 @@ def require_linear(fit: Fit, purpose: str) -> LinearFit:
 def fit_linear(model: Model) -> LinearFit:
     triangle = triangle_for(model)
     response = triangle[:, -1]
-    if np.sqrt(response[1:] @ response[1:]) <= EPSILON * abs(response[0]):
+    if sqrt(response[1:] @ response[1:]) <= EPSILON * abs(response[0]):
         response[1:] = 0  # constant but for rounding, as 0.3 and 0.1 + 0.2
     solution = solve(triangle, design_columns(model.design))
     if model.design.covariates:
@@ -212,7 +216,7 @@ def fit_linear(model: Model) -> LinearFit:
 
 
 def _with_covariance(model: Model, triangle: Floats, solution: Solution) -> LinearFit:
-    df, spread = model.n - solution.rank, float(np.sqrt(triangle[1:, -1] @ triangle[1:, -1]))
+    df, spread = model.n - solution.rank, sqrt(triangle[1:, -1] @ triangle[1:, -1])
     if not df or solution.fits_exactly(spread):
         solution = replace(solution, residual_sum_sq=0.0)
     dispersion = solution.residual_sum_sq / df if solution.residual_sum_sq else nan

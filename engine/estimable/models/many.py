@@ -1,11 +1,9 @@
 """One design matrix of any rank, fitted to many responses at once."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Bools, Floats, Ints
+from estimable.core.records import cached_property, record
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.least_squares import ESTIMABILITY, Solution, solve
 from estimable.numerics.triangle import invert, row_norms, triangle_of
@@ -15,7 +13,7 @@ _ARITHMETIC_NOISE = 1e-12
 _FAR = 100
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ManyFit:
     rows: Ints
     responses: Ints | slice

@@ -1,8 +1,7 @@
 """A model before it is fitted: its rows, response, weights and design."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
+from estimable.core.records import cached_property, record
 from estimable.design.design import Design, RandomTerm
 from estimable.design.predictors import Covariate
 from estimable.models.request import ModelOptions
@@ -17,7 +17,7 @@ from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.groups import Groups, pool, summarize
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Model:
     options: ModelOptions
     frame: Frame

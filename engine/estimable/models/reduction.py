@@ -1,6 +1,7 @@
 """The triangle of [1, X, y], by the cheapest route. X itself is never held whole."""
 
 from collections.abc import Callable
+from math import isfinite
 from operator import iadd
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
-from estimable.design.design import Design, columns_of
+from estimable.design.design import SHARED_WIDTH, Design, columns_of
 from estimable.design.predictors import Categorical
 from estimable.models.model import Model
 from estimable.numerics.blocks import reduce_blocks, row_blocks
@@ -37,11 +38,8 @@ def triangle_for(model: Model) -> Floats:
         columns, shift = _shifted_rows(model, design)
         triangle = reduce_rows(_weighted(columns, model.weights), model.frame.n_rows, len(shift))
     triangle[0] += triangle[0, 0] * shift
-    sizes = np.abs(triangle[:, :-1]).max(axis=0)
-    if (
-        not np.isfinite(np.vdot(triangle, triangle))
-        or sizes.min(where=sizes > 0, initial=1) < _SMALLEST
-    ):
+    sizes = np.abs(triangle[:, :-1]).max(axis=0).tolist()
+    if not isfinite(np.vdot(triangle, triangle)) or min(filter(None, sizes), default=1) < _SMALLEST:
         raise Refusal(
             "invalid_data",
             "The model's columns are too large or too small to be squared. Change the units of "
@@ -59,10 +57,11 @@ def design_columns(design: Design) -> range:
 def _of_factors(model: Model) -> tuple[Floats, Floats]:
     groups = model.groups
     shift = np.zeros(design_columns(model.design).stop + 1)
-    shift[-1] = groups.rough_mean[groups.weight.argmax()] if groups.weight.any() else 0
-    means = np.where(groups.weight > 0, groups.mean_from(shift[-1]), 0)[None]
+    filled, fullest = groups.weight > 0, groups.weight.argmax()
+    shift[-1] = groups.rough_mean[fullest] if filled[fullest] else 0
+    means = np.where(filled, groups.mean_from(shift[-1]), 0)[None]
     triangle = _between_cells(model, model.design, [-1], means, groups.weight)
-    triangle[-1, -1] = np.sqrt(triangle[-1, -1] ** 2 + groups.sum_sq.sum(where=groups.weight > 0))
+    triangle[-1, -1] = np.sqrt(triangle[-1, -1] ** 2 + groups.sum_sq[filled].sum())
     return triangle, shift
 
 
@@ -96,15 +95,20 @@ def _between_cells(
     model: Model, design: Design, places: list[int], means: Floats, weight: Floats
 ) -> Floats:
     """A row per cell: the factors' own columns, and at `places` the other columns' means."""
-    first, width = design_columns(design).start, design_columns(design).stop + 1
+    first, width = int(not design.has_intercept), design_columns(design).stop + 1
 
-    def columns(rows: slice) -> Floats:
+    def encoded(rows: slice) -> Floats:
         cells = model.cell_frame.block(rows)
         readings = {p: p.read(cells) for p in design.predictors if isinstance(p, Categorical)}
         block = np.ones((width, cells.n_rows))
         for term in design.terms:
             if not term.has_covariate:
                 block[first:][term.columns] = term.encode(readings)
+        return block
+
+    def columns(rows: slice) -> Floats:
+        is_full = len(weight) == design.n_cells <= SHARED_WIDTH
+        block = design.recall("cells", lambda: encoded(rows)).copy() if is_full else encoded(rows)
         block[places] = means[:, rows]
         return block
 

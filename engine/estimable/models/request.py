@@ -146,6 +146,9 @@ class ModelRequest(ModelOptions):
         return [*super().named_factors(), *subject, *self.within]
 
     def formulas_to_fit(self) -> list[Formula]:
+        return self.recall("formulas", self._read_formulas)
+
+    def _read_formulas(self) -> list[Formula]:
         if self.formula is None:
             responses = (self.response, *self.responses) if self.is_generalized else ()
             factors = {name: o for name, o in self.factors.items() if name not in responses}

@@ -6,7 +6,7 @@ from estimable.core.table import Count, Key, Number, Table
 
 
 class FitSummary(Table):
-    """The model as a whole, in one row, with its test against the intercept alone."""
+    """The model as a whole, with its test against the intercept alone."""
 
     n: Count
     rank: Count

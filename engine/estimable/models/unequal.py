@@ -1,7 +1,7 @@
 """A linear fit whose tests allow every group its own variance."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import isnan, nan
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
+from estimable.core.records import record
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Predictor
 from estimable.models.covariance import FULL_LEVERAGE, Covariance, robust_covariance
@@ -57,7 +58,7 @@ def robust_if_unbalanced(fit: Fit) -> Fit:
     return replace(fit, model=replace(fit.model, options=options), covariance=covariance)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Welch(LinearFit):
     """Each column of the covariance's root is one cell's contribution."""
 
@@ -84,7 +85,7 @@ class _Welch(LinearFit):
         return Test(wald.f * q / (q + 2 * a - 6 * a / (q + 2)), q, q * (q + 2) / (3 * a))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _BellMcCaffrey(LinearFit):
     """Degrees of freedom from the variance that HC2 would have if all variances were equal."""
 

@@ -23,12 +23,18 @@ _PRODUCT_ROWS = 192
 
 def row_blocks(n_rows: int, width: int, fewest: int = 0) -> list[slice]:
     """Consecutive blocks for rows of `width` numbers. They depend on the shape alone."""
+    if n_rows <= _BLOCK_ROWS[0]:
+        return [slice(0, n_rows)]
     size = min(max(_BLOCK_VALUES // max(width, 1), _BLOCK_ROWS[0], fewest), _BLOCK_ROWS[1])
-    return stretches(0, n_rows, size) or [slice(0, 0)]
+    return stretches(0, n_rows, size)
 
 
 def map_blocks(work: Callable[[slice], _T], blocks: list[slice]) -> list[_T]:
     return [work(blocks[0])] if len(blocks) == 1 else list(_in_threads(work, blocks))
+
+
+def join_blocks(work: Callable[[slice], Floats], blocks: list[slice]) -> Floats:
+    return work(blocks[0]) if len(blocks) == 1 else np.concatenate(map_blocks(work, blocks))
 
 
 def reduce_blocks(

@@ -6,13 +6,14 @@ tail to one integral. Any other correlation is integrated on fixed quasi-random 
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.special import chdtrc, log_ndtr, ndtr, ndtri, ndtri_exp, stdtr
 
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.errors import Refusal
+from estimable.core.records import cached_property
 from estimable.numerics.studentized import LARGEST_NORMAL, StudentizedMaximum, invert_tail
 
 MAX_CORRELATED_COMPARISONS = 100  # for a correlation that is not of product form

@@ -1,12 +1,13 @@
 """Counts, means and sums of squares by group: all that a model of factors needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple
 from itertools import pairwise
 
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats, Ints
+from estimable.core.records import cached_property, record
 
 # These passes are too short for threads to pay, and BLAS starts none for so few rows.
 _BLOCK_ROWS = 8_192
@@ -18,7 +19,7 @@ Terms = Callable[[slice, Ints | int], Sequence[Floats | None]]
 """Given some rows and their codes, the terms of each sum. None counts the rows."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Groups:
     count: Floats
     weight: Floats
@@ -40,7 +41,7 @@ class Groups:
         deviations -= self.correction.take(codes)
         return deviations
 
-    @property
+    @cached_property
     def variance(self) -> Floats:
         """Of a row of the group's average weight. NaN for a group of one."""
         return np.where(
@@ -109,7 +110,7 @@ def summarize(
 def summarize_each(samples: Sequence[Floats], size: float = 0.0) -> Groups:
     """A group for each array."""
     parts = [summarize(values, np.zeros(len(values), np.int8), 1, size=size) for values in samples]
-    return Groups(*np.concatenate([list(vars(part).values()) for part in parts], axis=1))
+    return Groups(*np.concatenate([astuple(part) for part in parts], axis=1))
 
 
 def standardized_moments(values: Floats, codes: Ints, groups: Groups) -> Floats:

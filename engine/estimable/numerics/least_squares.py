@@ -1,12 +1,14 @@
 """Least squares of any rank, from the triangle of [1, X, y]."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
+from math import sqrt
 
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Bools, Floats, Ints
+from estimable.core.records import cached_property, record
 from estimable.numerics import compensated
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.triangle import back_solve, invert, log_determinant, row_norms, triangle_of
@@ -25,7 +27,7 @@ _CHEAP_REFINEMENT = 200_000  # values of X
 _REFINEMENT_STEPS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Solution:
     """For p columns of rank r. Of linearly dependent columns, the later ones are aliased."""
 
@@ -48,10 +50,14 @@ class Solution:
     def rank(self) -> int:
         return len(self.effects)
 
+    @property
+    def is_full_rank(self) -> bool:
+        return len(self.effects) == len(self.kept)
+
     @cached_property
     def size(self) -> float:
         """The norm of all that is added and subtracted to form the residuals."""
-        response = np.sqrt(self.effects @ self.effects + self.residual_sum_sq)
+        response = sqrt(self.effects @ self.effects + self.residual_sum_sq)
         return float(response + np.abs(self.coefficients) @ self.scale)
 
     @cached_property
@@ -68,7 +74,7 @@ class Solution:
     def fits_exactly(self, spread: float) -> bool:
         """Whether the residuals are rounding noise, for a response with this centred norm."""
         noise = _ARITHMETIC_NOISE * spread + EPSILON * self.size
-        return bool(np.sqrt(self.residual_sum_sq) <= noise)
+        return sqrt(self.residual_sum_sq) <= noise
 
 
 def solve(triangle: Floats, columns: Sequence[int] | Ints) -> Solution:
@@ -78,14 +84,14 @@ def solve(triangle: Floats, columns: Sequence[int] | Ints) -> Solution:
     norms = row_norms(chosen.T)[:width]
     factor = chosen if chosen is triangle else triangle_of(chosen)
     kept = np.abs(factor.diagonal()[:width]) > _CLEAR_PIVOT * norms
-    if not kept.all():
+    if (rank := int(np.count_nonzero(kept))) < width:
         noise = _ARITHMETIC_NOISE * row_norms(chosen[1:, :width].T) + _STORAGE_NOISE * norms
         factor, kept = _drop_dependent(factor.copy(), norms, noise)
-    rank = int(np.count_nonzero(kept))
+        rank = int(np.count_nonzero(kept))
     upper, effects, residual = factor[:rank, :width], factor[:rank, -1], factor[rank:, -1]
-    square = upper[:, kept]
-    coefficients, inverse = np.zeros(width), np.zeros((width, rank))
-    coefficients[kept], inverse[kept] = back_solve(square, effects), invert(square)
+    own = kept if rank < width else slice(None)
+    coefficients, inverse, square = np.zeros(width), np.zeros((width, rank)), upper[:, own]
+    coefficients[own], inverse[own] = back_solve(square, effects), invert(square)
     scale = np.where(norms > 0, norms, 1.0)
     null_space = _null_space(upper, kept, scale) if rank < width else np.empty((width, 0))
     return Solution(

@@ -1,17 +1,16 @@
 """Freedman and Lane's permutation test, for many replicates and responses in one product."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
+from estimable.core.records import record
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.triangle import back_solve, row_norms
 
 _BATCH_VALUES = 2_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FreedmanLane:
     """Permuting the null model's residuals is permuting the rows of the basis the other way."""
 

@@ -1,13 +1,12 @@
 """Orthonormal polynomials on given points, with the signs of R's `poly`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from estimable.core.arrays import Floats
+from estimable.core.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Polynomials:
     """Arnoldi's recurrence, recorded so that it can be replayed on new points.
 

@@ -13,6 +13,7 @@ from numpy.polynomial import chebyshev
 from scipy.special import gammaln, stdtrit
 
 from estimable.core.arrays import Floats
+from estimable.core.memo import Memo
 
 LARGEST_NORMAL = 36.6  # its tail is 1e-293, so sums of far smaller terms do not yet underflow
 
@@ -23,13 +24,14 @@ _DEPTH = 28.0  # the integrand is followed until it has fallen by this much on t
 _INFINITE_DF = 1e13
 _SMALLEST_DF = 1e-15  # every tail is within 1e-12 of its limit here
 _BLOCK = 2**15
+_FEW, _USUAL_DF, _USUAL_T = 32, (4, 200), (1e-3, 1e2)
 
 
 class StudentizedMaximum:
     """M / S, given the function P(M > w) for w > 0 and the number of normals behind M."""
 
     def __init__(self, normal_tail: Callable[[Floats], Floats], count: int) -> None:
-        self._count = count
+        self._count, self._nodes = count, Memo(16)
         self._edges, self._quintics = _tabulate(normal_tail)
         self._first_cells = _CELLS * np.arange(len(self._edges), dtype=float)
         self._first_cells[-1] *= 1 - 1e-15
@@ -40,10 +42,15 @@ class StudentizedMaximum:
 
     def tail(self, t: Floats, df: Floats | float) -> Floats:
         """P(M / S > t) for t ≥ 0; NaN where t or df is NaN or df is not positive."""
-        if np.ndim(df) == 0 and t.ndim == 1 and t.size and t.min() > 0 and t.max() < np.inf:
-            one_df = float(df)
-            if _SMALLEST_DF < one_df < _INFINITE_DF:
-                return self._mix(np.log(t), one_df, math.floor(math.log2(one_df)))
+        if not isinstance(df, np.ndarray) and t.ndim == 1 and t.size:
+            if (
+                t.size <= _FEW
+                and _USUAL_DF[0] <= df <= _USUAL_DF[1]
+                and all(_USUAL_T[0] < own < _USUAL_T[1] for own in t.tolist())
+            ):
+                return self._on_fixed_nodes(t, df)
+            if t.min() > 0 and t.max() < np.inf and _SMALLEST_DF < df < _INFINITE_DF:
+                return self._mix(np.log(t), df, math.floor(math.log2(df)))
         t, df = np.broadcast_arrays(t, df)
         p = np.where(df > 0, np.where(t <= 0, self._at_zero, np.where(t > 0, 0.0, np.nan)), np.nan)
         inside = (t > 0) & (t < np.inf) & (df > 0)
@@ -58,6 +65,21 @@ class StudentizedMaximum:
                 values[rows] = self._mix(log_t[rows], df[rows], int(octave))
         p[inside] = np.minimum(values, 1)
         return p
+
+    def _on_fixed_nodes(self, t: Floats, df: float) -> Floats:
+        """One set of nodes in log w serves every usual t, so the tail of M is read only once."""
+
+        def nodes() -> Floats:
+            step, offsets, _ = _trapezoid_rule(math.floor(math.log2(df)), self._count)
+            count = (_FIRST_EDGES[-1] - math.log(_USUAL_T[0]) - offsets[0]) // step
+            log_w = _FIRST_EDGES[-1] - step * np.arange(count)
+            constant = math.log(step) + _log_peak_density(df / 2) + df / 2
+            free = self._log_normal_tail(log_w) + df * log_w + constant
+            return np.array([free, np.full(len(free), -df), -df / 2 * np.exp(2 * log_w)])
+
+        powers = np.array([(1, math.log(own), own**-2) for own in t.tolist()])
+        p: Floats = np.exp(powers @ self._nodes.recall(df, nodes)).sum(axis=1)
+        return np.minimum(p, 1)
 
     def _log_normal_tail(self, log_w: Floats) -> Floats:
         position = np.interp(log_w, self._edges, self._first_cells)

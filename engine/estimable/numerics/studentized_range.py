@@ -21,7 +21,7 @@ def range_tail(q: Floats, k: int, df: Floats | float) -> Floats:
 
 def range_quantile(alpha: float, k: int, df: Floats | float) -> Floats:
     """The q whose upper tail is alpha, in the shape of df."""
-    if np.ndim(df) == 0:
+    if not isinstance(df, np.ndarray) or not df.ndim:
         return np.array(_single_quantile(alpha, k, float(df)))
     df = np.asarray(df, dtype=float)
     q = np.full(df.shape, np.nan)

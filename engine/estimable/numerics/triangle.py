@@ -21,7 +21,8 @@ def triangle_of(matrix: Floats) -> Floats:
     n_rows, width = matrix.shape
     triangle = np.zeros((width, width))
     if size := min(n_rows, width):
-        packed = lapack.dgeqrt(min(size, _PANEL), matrix)[0]
+        is_tiny = n_rows <= _PANEL  # the blocked routine's set-up would outlast the work
+        packed = (lapack.dgeqrf(matrix) if is_tiny else lapack.dgeqrt(min(size, _PANEL), matrix))[0]
         np.copyto(triangle[:size], packed[:size], where=_upper(width)[:size])
     return triangle
 

@@ -16,7 +16,7 @@ from estimable.design.grid import levels_of
 from estimable.design.predictors import Categorical
 from estimable.inference.estimates import Estimates, evaluate
 from estimable.inference.groups import GroupMeans, mean_estimates
-from estimable.inference.marginal import Family, MarginalRequest, families
+from estimable.inference.marginal import MarginalRequest, MeanFamily, families
 from estimable.inference.scales import mean_columns, mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.model import summarize_cells
@@ -64,7 +64,7 @@ def group_plots(table: GroupMeans, group: str, response: str, confidence: float)
     return {"means": _means(f"Mean {response}", [remark], response, (mean, low, high), across)}
 
 
-def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
+def cell_plots(fit: Fit, at: Mapping[str, float], confidence: float) -> dict[str, Plot]:
     """The means of each interaction of the model; without any, those of each factor."""
     if fit.model.is_multinomial:
         return {}
@@ -76,7 +76,9 @@ def cell_plots(fit: Fit, confidence: float) -> dict[str, Plot]:
             plots[key] = _observed_plot(fit, confidence)
         else:  # raw averages would carry the other factors' effects wherever rows are missing
             with suppress(Refusal):  # too many means for a plot must not cost the tests
-                found = families(fit, MarginalRequest.model_construct(of=names), Context())
+                found = families(
+                    fit, MarginalRequest.model_construct(of=names, at=dict(at)), Context()
+                )
                 plots[key] = marginal_plot(fit, found, names, confidence)
     return plots
 
@@ -109,7 +111,7 @@ def _observed_plot(fit: Fit, confidence: float) -> Plot:
 
 def marginal_plot(
     fit: Fit,
-    found: Sequence[Family],
+    found: Sequence[MeanFamily],
     of: Sequence[str],
     confidence: float,
     method: str | None = None,

@@ -1,7 +1,6 @@
 """The fits of all responses. Those that lack the same rows share one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,12 +11,13 @@ from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import rows_by_code
 from estimable.core.limits import LARGEST_MAGNITUDE
+from estimable.core.records import record
 from estimable.models.many import ManyFit, fit_many
 
 _BASIS_VALUES = 100_000_000  # each pattern of gaps keeps a basis as large as x
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Problem:
     y: Floats
     names: tuple[str, ...]

@@ -35,8 +35,10 @@ def p_value(p: float, name: str = "p") -> str:
     if p > 0.999:
         return f"{name} > 0.999"
     # 0.0496 must not read as 0.050 beside the word "significant".
-    decimals = next((d for d in range(3, 9) if round(p, d) not in (0.01, 0.05, 0.1)), 3)
-    return f"{name} = {p:.{decimals}f}"
+    for decimals in range(3, 9):
+        if float(text := f"{p:.{decimals}f}") not in (0.01, 0.05, 0.1):
+            return f"{name} = {text}"
+    return f"{name} = {p:.3f}"
 
 
 def t_statistic(statistic: float, df: float) -> str:
@@ -63,7 +65,7 @@ def partial_eta_sq(
     f: float, df: float, df_error: float, confidence: float, exact: bool = True
 ) -> str:
     """The share that this F implies, with the interval from its noncentrality (Smithson)."""
-    tails = np.array([1 + confidence, 1 - confidence]) / 2
+    tails = (1 + confidence) / 2, (1 - confidence) / 2
     if f * df < _LARGE_NONCENTRALITY:
         noncentrality = special.ncfdtrinc(df, df_error, tails, f)
     else:  # Patnaik's central approximation is then good to the digits shown
@@ -71,7 +73,7 @@ def partial_eta_sq(
         for _ in range(4):
             matched = (df + noncentrality) ** 2 / (df + 2 * noncentrality)
             noncentrality = np.maximum(f * df / special.fdtri(matched, df_error, tails) - df, 0)
-    low, high = (noncentrality / (noncentrality + df + df_error + 1)).tolist()
+    low, high = (own / (own + df + df_error + 1) for own in noncentrality.tolist())
     share = f * df / (f * df + df_error)
     ends = f"{min(low, share):.2f} to {max(high, share):.2f}"
     return f"partial η² {'=' if exact else '≈'} {share:.2f} ({100 * confidence:g}% CI {ends})"

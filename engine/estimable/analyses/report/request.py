@@ -80,4 +80,5 @@ class ReportRequest(GroupsRequest):
         return (super().cost(data) + _SECONDS_PER_SECTION) * count + 0.05 * slow
 
     def _in_sections(self, field: str) -> list[str]:
-        return [name for section in self.sections or () for name in vars(section).get(field, ())]
+        sections = self.sections or ()
+        return self.recall(field, lambda: [n for own in sections for n in vars(own).get(field, ())])

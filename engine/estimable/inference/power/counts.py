@@ -1,13 +1,14 @@
 """Binomial and Poisson responses: each cell's total stands for its rows."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from math import inf, nan
 from typing import NamedTuple
 
 import numpy as np
 
 from estimable.core.arrays import Bools, Floats
+from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.questions import Pairs, Verdicts
 from estimable.models.fit import Fit

@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from estimable.core.arrays import Floats
+from estimable.core.records import cached_property, record
 from estimable.inference.power.questions import Questions, Verdicts
 from estimable.inference.power.study import Study
 from estimable.models.model import Model
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Experiment(ABC):
     study: Study
     questions: Questions

@@ -1,7 +1,7 @@
 """Normal responses with random intercepts: by error strata if balanced, else a fit for each."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from math import inf, sqrt
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from estimable.core.arrays import Floats
+from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment, stacked
 from estimable.inference.power.normal import Error, LeastSquares
 from estimable.inference.power.questions import Verdicts

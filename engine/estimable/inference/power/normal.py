@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from estimable.core.arrays import Floats
+from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.questions import Pairs, Verdicts
 from estimable.models.covariance import FULL_LEVERAGE

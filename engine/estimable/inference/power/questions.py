@@ -1,7 +1,7 @@
 """What `anova` and `posthoc` will ask of an experiment, and their verdicts on many at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import nan
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
+from estimable.core.records import record
 from estimable.design.functions import LinearFunctions
 from estimable.inference.estimates import evaluate, note_not_estimable
-from estimable.inference.marginal import Family, MarginalRequest, families
+from estimable.inference.marginal import MarginalRequest, MeanFamily, families
 from estimable.inference.multiplicity import adjust_p, in_direction
 from estimable.inference.pairwise import BY_MEANS, control_pairs, critical_value, every_pair
 from estimable.inference.power.study import PlannedComparisons, Study
@@ -37,13 +38,13 @@ class Verdicts(NamedTuple):
     """1 or 0 for each pair."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Pairs:
     """The comparisons of one family."""
 
     plan: PlannedComparisons
     alpha: float
-    family: Family
+    family: MeanFamily
     differences: LinearFunctions
     matrix: Floats
     """The differences, on the orthonormal basis of the design. NaN where not estimable."""
@@ -105,7 +106,7 @@ class Pairs:
         return np.where(p_values < self.alpha, 1.0, 0.0)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Questions:
     template: LinearFit
     """Hypotheses and means depend on the design alone, so any fit of it gives them."""
@@ -162,7 +163,7 @@ def _differing_in(fit: Fit, pairs: Pairs) -> Floats:
 
 
 def _pairs(
-    plan: PlannedComparisons, alpha: float, fit: Fit, family: Family, context: Context
+    plan: PlannedComparisons, alpha: float, fit: Fit, family: MeanFamily, context: Context
 ) -> Pairs:
     if plan.method == "dunnett":
         first, second = control_pairs(family, plan.control, plan.of)

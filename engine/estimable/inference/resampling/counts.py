@@ -1,20 +1,21 @@
 """Samples of rows or clusters, as the number of times that each is drawn."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.factor import Cells, parent_of
+from estimable.core.records import record
 
 JACKKNIFE_GROUPS = 1_000
 
 _PICKS_AT_ONCE = 16_384
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Grouping:
     """The units that are drawn: a factor's levels, or without `codes` single rows."""
 
@@ -30,7 +31,7 @@ class Grouping:
         return parent_of(inner, self.cells()) is not None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Samples:
     """A batch of replicates. A row counts as often as the product of its units' counts."""
 

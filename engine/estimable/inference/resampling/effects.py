@@ -1,13 +1,13 @@
 """New random effects and errors on a mixed model's own design, refitted from its optimum."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from math import sqrt
 
 import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
+from estimable.core.records import cached_property, record
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.mixed.fit import MixedFit, generalized_solution
 from estimable.models.mixed.optimizer import minimize
@@ -16,7 +16,7 @@ from estimable.numerics.triangle import row_norms
 _NO_SPREAD = 1e-10
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class NewEffects:
     fit: MixedFit
     statistics: Statistics

@@ -1,11 +1,11 @@
 """The error of the response's plain mean in crossed data, by three methods."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from math import isnan, sqrt
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
+from estimable.core.records import cached_property, record
 from estimable.design.design import Design
 from estimable.inference.resampling.intervals import moments
 from estimable.inference.resampling.resamplers import Resampler, resampler_for
@@ -16,7 +16,7 @@ from estimable.models.linear import LinearFit, fit_linear
 from estimable.models.model import Model
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PlainMean:
     model: Model
     plan: Plan

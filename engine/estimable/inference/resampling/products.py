@@ -1,11 +1,12 @@
 """Cross-products of one tall matrix under many sets of row weights."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints, stretches
+from estimable.core.records import cached_property
 
 _HELD_ROWS, _PASSING_ROWS = 2_048, 16_384  # in a block
 _NARROW = 32

@@ -1,13 +1,13 @@
 """Replicates one at a time, each by the model's own fit to the rows that were drawn."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.factor import Cells, Factor, cross
+from estimable.core.records import cached_property, record
 from estimable.design.design import RandomTerm
 from estimable.design.functions import LinearFunctions
 from estimable.inference.resampling.counts import Grouping, Samples
@@ -19,7 +19,7 @@ from estimable.models.model import Model
 from estimable.models.request import Clustered
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Refits:
     statistics: Statistics
     studentized: bool
@@ -73,7 +73,7 @@ class Refits:
     def _functions(self) -> LinearFunctions:
         """Beside aliased ones, a coefficient stands for the estimable function that it equals."""
         statistics, solution = self.statistics, self.statistics.fit.solution
-        whole = solution.kept.all()
+        whole = solution.is_full_rank
         return LinearFunctions(statistics.matrix if whole else statistics.whitened @ solution.upper)
 
 

@@ -1,12 +1,11 @@
 """New errors on a linear model's fitted values. A refit is then one matrix product."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from math import sqrt
 
 import numpy as np
 
 from estimable.core.arrays import Floats, stretches
+from estimable.core.records import cached_property, record
 from estimable.inference.resampling.products import Blocks, errors_from
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE
@@ -17,7 +16,7 @@ _SIGNS: Floats = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None],
 _SIGNED_ROWS = 1_024
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class NewErrors:
     """Errors are those of the weighted rows, which have one variance."""
 

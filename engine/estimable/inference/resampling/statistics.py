@@ -1,22 +1,21 @@
 """What is bootstrapped: the coefficients, or marginal means and their differences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
+from estimable.core.records import cached_property, record
 from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import coefficient_functions
 from estimable.inference.estimates import name_some, note_not_estimable
-from estimable.inference.marginal import Family
+from estimable.inference.marginal import MeanFamily
 from estimable.models.fit import Fit
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Statistics:
     fit: Fit
     by: Sequence[str | None]
@@ -50,7 +49,7 @@ def of_coefficients(fit: Fit) -> Statistics:
     return Statistics(fit, [None] * len(shown), functions.labels, estimate, matrix)
 
 
-def of_means(fit: Fit, families: Sequence[Family], context: Context) -> Statistics:
+def of_means(fit: Fit, families: Sequence[MeanFamily], context: Context) -> Statistics:
     count = sum(len(family.means) * (len(family.means) + 1) // 2 for family in families)
     limits.GRID.check(count * fit.design.width)
     limits.MEANS.check(count)

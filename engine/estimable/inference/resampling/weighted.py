@@ -3,8 +3,8 @@
 There the information is near the identity, so normal equations lose no digits.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import rows_by_code
+from estimable.core.records import cached_property, record
 from estimable.inference.resampling.counts import Grouping, Samples
 from estimable.inference.resampling.products import Block, Blocks, errors_from, pseudo_inverses
 from estimable.inference.resampling.refits import Refits
@@ -32,7 +33,7 @@ class _Working(NamedTuple):
     """The weights times the working residuals."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LeastSquares:
     statistics: Statistics
     groupings: tuple[Grouping, ...]
@@ -157,7 +158,7 @@ class LeastSquares:
         ]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scoring(LeastSquares):
     """Plain Fisher scoring. A replicate that needs more care, as under separation, is refitted."""
 

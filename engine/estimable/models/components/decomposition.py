@@ -1,14 +1,13 @@
 """What every method of estimating variance components arrives at."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Factor
+from estimable.core.records import cached_property, record
 from estimable.models.components.mean_squares import MeanSquares
 
 
@@ -22,7 +21,7 @@ class LevelEffects(NamedTuple):
     predicted: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Decomposition:
     """Arrays run over the random terms, and then the residual."""
 

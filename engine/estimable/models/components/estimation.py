@@ -15,6 +15,7 @@ from estimable.models.components.fitted import by_likelihood, by_mean_squares
 from estimable.models.components.moments import require_terms
 from estimable.models.components.streamed import by_sums
 from estimable.models.components.sums import count_parts
+from estimable.models.mixed.fit import check_size
 from estimable.models.request import ModelOptions
 
 Method = Literal["reml", "ml", "anova", "moments"]
@@ -34,12 +35,12 @@ def decompose(
     if _is_streamed(options, formula, method, data):
         found = by_sums(options, formula, data, context, nested=method == "anova")
     else:
-        _check_size(data.n_rows, 1, formula)  # before the rows are read
+        check_size(data.n_rows, 1, len(formula.random))  # before the rows are read
         estimation = "ml" if method == "ml" else "reml"
         options = options.model_copy(update={"estimation": estimation, "df_method": "asymptotic"})
         (model,) = bind(options, [formula], data, context)
         require_terms(len(model.random))
-        _check_size(model.n, model.design.width, formula)
+        check_size(model.n, model.design.width, len(formula.random))
         found = (by_mean_squares if method == "anova" else by_likelihood)(model, context)
     written = [term_label(term.group) for term in formula.random]
     if merged := [label for label in written if label not in found.labels]:
@@ -85,10 +86,6 @@ def _checked(options: ModelOptions, formula: Formula, method: Method) -> Formula
         raise Refusal("unsupported", "`method` moments takes no `weights`. Use anova or reml.")
     limits.VARIANCE_PARAMETERS.check(len(formula.random), "The model")
     return replace(formula, random=tuple(sorted(formula.random, key=lambda term: len(term.group))))
-
-
-def _check_size(n_rows: int, width: int, formula: Formula) -> None:
-    limits.MIXED_VALUES.check(n_rows * (width + 4 * len(formula.random)), "The model")
 
 
 def _is_streamed(options: ModelOptions, formula: Formula, method: Method, data: Dataset) -> bool:

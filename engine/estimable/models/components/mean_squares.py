@@ -1,13 +1,12 @@
 """Sequential mean squares with their expectations: Henderson's method III."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal, quote
+from estimable.core.records import cached_property, record
 from estimable.models.components.moments import RESIDUAL, combined, confounded
 from estimable.numerics.triangle import invert
 
@@ -17,7 +16,7 @@ _TRACE_NOISE = 1e-12
 _WEIGHT_NOISE = 1e-10
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class MeanSquares:
     """Rows are the fixed terms, the random ones, and the residuals."""
 

@@ -1,7 +1,6 @@
 """Rows that are read a block at a time, and the ways to pass over them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 from operator import iadd
 from typing import NamedTuple, TypeVar
@@ -9,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints, stretches
+from estimable.core.records import record
 from estimable.numerics.blocks import map_blocks, reduce_blocks
 
 _T = TypeVar("_T")
@@ -29,7 +29,7 @@ class Block(NamedTuple):
     codes: Sequence[Ints]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rows:
     count: int
     """With the incomplete ones."""

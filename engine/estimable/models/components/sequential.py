@@ -5,8 +5,6 @@ taking out its means, and those that it is nested in add nothing. Only the rest 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from scipy.linalg import lapack
 from estimable.core import limits
 from estimable.core.arrays import Floats, Ints, stretches
 from estimable.core.factor import Cells, parent_of
+from estimable.core.records import cached_property, record
 from estimable.models.components.mean_squares import MeanSquares
 from estimable.models.linear import LinearFit
 from estimable.models.model import Model
@@ -26,7 +25,7 @@ _ARITHMETIC_NOISE = 1e-13
 _BLOCK_VALUES = 2**21
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Columns:
     """A model's columns, times the root of its weights."""
 

@@ -6,8 +6,7 @@ the cells of the others and of all pairs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import permutations
 from operator import iadd
 
@@ -16,6 +15,7 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Host
+from estimable.core.records import cached_property, record
 from estimable.models.components.cells import Share, cell_totals
 from estimable.models.components.rows import Group, Rows, accumulate, blocks_of, split
 
@@ -25,7 +25,7 @@ _ORIGIN_SAMPLE = 1_024
 _Pair = tuple[int, int]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sums:
     """Arrays run over the mean, as a term of one level, and then the terms."""
 

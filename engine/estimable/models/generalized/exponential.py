@@ -1,8 +1,7 @@
 """The likelihood of a family with a link, evaluated in blocks of rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from math import inf, sqrt
 from operator import iadd
 from typing import NamedTuple, Self
@@ -11,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from estimable.core.arrays import Bools, Floats
+from estimable.core.records import cached_property, record
 from estimable.design.block import DesignBlock, design_blocks, linear_predictor
 from estimable.models.covariance import Units
 from estimable.models.families import Family, Sample
@@ -38,7 +38,7 @@ class Rows(NamedTuple):
     """The last two are the working ones."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ExponentialFamily(Likelihood):
     model: Model
     family: Family
@@ -212,7 +212,7 @@ def _in_tails(y: Floats, low: Floats, high: Floats, slope: Floats) -> tuple[Floa
     return deviance, weights, score / weights
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Firth(ExponentialFamily):
     """The logistic likelihood with Jeffreys' penalty, whose optimum is always finite."""
 

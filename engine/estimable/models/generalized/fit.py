@@ -2,8 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from math import copysign, inf, isfinite, isnan, nan, sqrt
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing, quote
+from estimable.core.records import cached_property, record
 from estimable.design.functions import LinearFunctions
 from estimable.models.fit import Fit, Hypothesis, Test
 from estimable.models.generalized.likelihood import Likelihood, not_converged, step_of
@@ -23,7 +22,7 @@ from estimable.numerics.least_squares import ESTIMABILITY, Solution
 from estimable.numerics.triangle import row_norms
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LikelihoodFit(Fit):
     likelihood: Likelihood
     optimum: Optimum

@@ -1,8 +1,7 @@
 """The multinomial logit: a block of coefficients for each outcome against the first."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from math import inf
 from operator import iadd
 from typing import Self
@@ -11,6 +10,7 @@ import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Bools, Floats
+from estimable.core.records import cached_property, record
 from estimable.design.block import linear_predictor
 from estimable.design.design import Term
 from estimable.design.functions import LinearFunctions
@@ -30,7 +30,7 @@ _NO_INFORMATION = 1e-14
 _NEGLIGIBLE = 1e-8
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Multinomial(Likelihood):
     model: Model
     geometry: Solution
@@ -152,7 +152,7 @@ class Multinomial(Likelihood):
         return triangle_of(rows)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class MultinomialFit(LikelihoodFit):
     likelihood: Multinomial
 

@@ -1,6 +1,6 @@
 """Fisher scoring with step halving, free or under linear constraints, to the limit if need be."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, pairwise
 from math import inf, isfinite, sqrt
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats
+from estimable.core.records import record
 from estimable.models.generalized.likelihood import Likelihood, Point, not_converged, step_of
 from estimable.models.generalized.separation import Separation, find_separation
 from estimable.numerics.least_squares import Solution
@@ -29,7 +30,7 @@ class Constraint(NamedTuple):
     basis: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Optimum:
     likelihood: Likelihood
     """Without the separated cases."""

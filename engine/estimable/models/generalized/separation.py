@@ -1,11 +1,11 @@
 """Separation: directions along which some cases fit ever better, and no case fits worse."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.records import cached_property, record
 from estimable.models.generalized.likelihood import Likelihood, not_converged, step_of
 from estimable.numerics.blocks import row_blocks
 from estimable.numerics.triangle import row_norms
@@ -13,7 +13,7 @@ from estimable.numerics.triangle import row_norms
 _CUTS = 200
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Separation:
     likelihood: Likelihood
     cases: Bools

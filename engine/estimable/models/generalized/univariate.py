@@ -1,8 +1,7 @@
 """Generalized models with one linear predictor: every family but the multinomial."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from math import inf, isfinite, nan
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
+from estimable.core.records import cached_property, record
 from estimable.design.design import Term
 from estimable.models.covariance import Covariance, Units, robust_covariance
 from estimable.models.families import Family
@@ -26,7 +26,7 @@ from estimable.numerics.least_squares import solve
 _PLAIN_OVERDISPERSION = (1.5, 1e-3)  # the ratio, and its p-value
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class GeneralizedFit(LikelihoodFit):
     likelihood: ExponentialFamily
     shape: float | None = None
@@ -166,7 +166,7 @@ def fit_generalized(model: Model) -> GeneralizedFit:
         information = solve(likelihood.unpenalized().at(solution.coefficients).triangle(), columns)
         pearson = information.residual_sum_sq + float(information.effects @ information.effects)
         solution = replace(information, coefficients=solution.coefficients, residual_sum_sq=pearson)
-    all_rows = solution if solution.kept.all() else solve(next(likelihood.guesses()), columns)
+    all_rows = solution if solution.is_full_rank else solve(next(likelihood.guesses()), columns)
     classical = Covariance(solution.inverse, 1.0, inf)
     if not likelihood.family.known_dispersion:
         df = model.n - all_rows.rank

@@ -10,8 +10,7 @@ For a term of one effect the two are the same; `turning` converts the others.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate, combinations_with_replacement, pairwise
 from math import inf, log, pi
 from typing import NamedTuple
@@ -20,6 +19,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from estimable.core.arrays import Floats
+from estimable.core.records import cached_property, record
 from estimable.models.mixed.crossproducts import CrossProducts, product
 from estimable.models.mixed.layout import Placed
 from estimable.numerics.blocks import large_product
@@ -67,7 +67,7 @@ def turning(axes: Floats) -> Floats:
     return flat @ turned / np.count_nonzero(flat, axis=1, keepdims=True)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Problem:
     products: CrossProducts
     restricted: bool

@@ -4,14 +4,14 @@ With Z₁ = QR the nested part, block by block, and W = [Z₂ X y] the rest:
 W'V₁⁻¹W = W'(I - QQ')W + B'NB, where B = Q'W and N = (I + RΓR')⁻¹. No two large terms cancel.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from estimable.core.arrays import Floats
+from estimable.core.records import cached_property, record
 from estimable.models.mixed.layout import Part, sparse_rows
 
 _DENSE_WORK = 3e7
@@ -19,7 +19,7 @@ _MOST_PAIRS = 2e7
 _NO_DIRECTION = 1e-13
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Coupling:
     """B, whose crossed columns are a sparse matrix unless they are few."""
 
@@ -83,7 +83,7 @@ class Coupling:
         return self.crossed.T.tocsr() if sparse.issparse(self.crossed) else self.crossed.T
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class CrossProducts:
     nested: Part
     crossed: Part

@@ -1,8 +1,7 @@
 """A fitted linear mixed model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import combinations
 from math import inf, isnan, log, nan, sqrt
 
@@ -14,6 +13,7 @@ from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Factor, cross
 from estimable.core.frame import Frame
+from estimable.core.records import cached_property, record
 from estimable.design.block import linear_predictor
 from estimable.design.design import RandomTerm, Term
 from estimable.design.functions import LinearFunctions
@@ -39,7 +39,7 @@ from estimable.numerics.triangle import back_solve, invert
 _NO_ERROR_DF = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class MixedFit(Fit):
     ordinary: LinearFit
     """Without the random terms. Its residuals, at unit length, are the response of `point`."""
@@ -226,8 +226,12 @@ class MixedFit(Fit):
         return Uncertainty.of(self.point, self.model.options.df_method == "kenward_roger")
 
 
+def check_size(n_rows: int, width: int, random_terms: int) -> None:
+    limits.MIXED_VALUES.check(n_rows * (width + 4 * random_terms), "The model")
+
+
 def fit_mixed(model: Model, ordinary: LinearFit | None = None) -> MixedFit:
-    limits.MIXED_VALUES.check(model.n * (model.design.width + 4 * len(model.random)), "The model")
+    check_size(model.n, model.design.width, len(model.random))
     limits.VARIANCE_PARAMETERS.check(
         sum(len(entries(min(t.effects.width, 20))) for t in model.random), "The model"
     )

@@ -5,8 +5,6 @@ are eliminated in a batch. Only terms that cross them need a dense matrix.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +13,7 @@ from estimable.core import limits
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal, quote
 from estimable.core.factor import Cells, parent_of
+from estimable.core.records import cached_property, record
 from estimable.design.design import RandomTerm
 from estimable.models.model import Model
 from estimable.numerics.triangle import invert, row_norms, triangle_of
@@ -22,7 +21,7 @@ from estimable.numerics.triangle import invert, row_norms, triangle_of
 _BATCH_OVERHEAD = 30  # how much slower a product in a small block is than in a large matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Placed:
     """A random term in a part. Its effects are made orthonormal, so Γ starts well scaled."""
 
@@ -68,7 +67,7 @@ class Placed:
         return matrix[..., self.index[:, :, None], self.index[:, None, :]]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Part:
     terms: Sequence[Placed]
     blocks: int

@@ -1,19 +1,19 @@
 """Degrees of freedom for a mixed model's tests, by Satterthwaite or by Kenward and Roger."""
 
-from dataclasses import dataclass
 from math import inf
 
 import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Floats
+from estimable.core.records import record
 from estimable.design.functions import LinearFunctions
 from estimable.models.mixed.criterion import Point, turning
 from estimable.models.mixed.descent import Chart
 from estimable.numerics.triangle import invert
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Uncertainty:
     """How the covariance of the estimates varies with the error in the variance parameters.
 
