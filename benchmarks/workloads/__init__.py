@@ -1,6 +1,6 @@
 """Each workload takes the service and the R session, and yields its races."""
 
-from workloads import generalized, linear, random_effects, resampling, service
+from workloads import awkward, generalized, linear, random_effects, resampling, service
 
 WORKLOADS = {
     "small": service.small,
@@ -16,4 +16,6 @@ WORKLOADS = {
     "moments": random_effects.moments,
     "bootstrap": resampling.bootstrap,
     "simulation": resampling.simulation,
+    "shapes": awkward.shapes,
+    "splits": awkward.splits,
 }

@@ -11,6 +11,7 @@ from estimable.numerics.triangle import invert, row_norms, triangle_of
 _ROUNDING = 1e-14
 _ARITHMETIC_NOISE = 1e-12
 _FAR = 100
+_CANCELLATION = 100  # a difference of squares may lose two digits; else residuals are formed
 
 
 @record
@@ -72,9 +73,12 @@ def fit_many(x: Floats, y: Floats, rows: Ints, responses: Ints | slice) -> ManyF
         if shifted:
             values = values - y[0, block]
         own = columns.T @ values
-        residuals = columns @ own
-        residuals -= values
-        left, spread = np.einsum("ij,ij->j", residuals, residuals), row_norms(own.T)
+        spread = row_norms(own.T)
+        left = np.einsum("ij,ij->j", values, values) - spread**2
+        if not (_CANCELLATION * left > spread**2).all():
+            residuals = columns @ own
+            residuals -= values
+            left = np.einsum("ij,ij->j", residuals, residuals)
         if shifted:
             own[0] += triangle[0, 0] * y[0, block]
         size = row_norms(own.T) + np.abs(to_sizes @ own).sum(axis=0)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from estimable.core.arrays import Floats, Ints
+from estimable.core.arrays import Floats, Ints, stretches
 from estimable.models.components.rows import (
     BLOCK_ROWS,
     Group,
@@ -15,6 +17,8 @@ from estimable.models.components.rows import (
     run_starts,
 )
 
+_RANGES = 32  # of keys, which are sorted apart and side by side
+_NO_Y = np.empty(0)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: it spreads any regular ids
 
 
@@ -30,34 +34,50 @@ class Share:
 
     def chunks(self, with_y: bool) -> Iterator[tuple[Ints, Floats | None]]:
         """Its rows' keys in rising order, in pieces that split no cell of `outer`."""
-        keys, y = self._gather(with_y)
-        order = np.argsort(keys) if with_y else None
-        keys.sort()
-        width, start = self.rows.size(self.inner), 0
-        while start < len(keys):
-            last = int(keys[min(start + BLOCK_ROWS, len(keys)) - 1])
-            stop = int(np.searchsorted(keys, (last // width + 1) * width))
-            yield keys[start:stop], None if order is None else y[order[start:stop]]
-            start = stop
+        width = self.rows.size(self.inner)
+        span = -(-self.rows.size(self.outer) // _RANGES) * width
+        gathered = self._gather(span, with_y)
 
-    def _gather(self, with_y: bool) -> tuple[Ints, Floats]:
-        def own(rows: slice) -> tuple[Ints, Floats]:
-            block = self.rows.read(rows)
-            keys = self.rows.keys(block.codes, self.outer + self.inner)
-            y = block.y if with_y else block.y[:0]
-            if self.parts == 1:
-                return keys, y
-            cell = keys // self.rows.size(self.inner) if self.inner else keys
-            mixed = (cell.view(np.uint64) * _MIXER >> 32) * self.parts >> 32
-            mine = np.flatnonzero(mixed == self.part)
-            return keys[mine], y[mine] if with_y else y
+        def in_rising_order(one: slice) -> tuple[Ints, Floats | None]:
+            offsets, y = map(np.concatenate, zip(*gathered.pop(one.start), strict=True))
+            ordered = y[np.argsort(offsets)] if with_y else None
+            offsets.sort()
+            return np.add(offsets, one.start * span, dtype=np.int64), ordered
 
-        # Pages that are never written take no memory, so there can be room for every row.
-        keys, y, end = np.empty(self.rows.count, np.int64), np.empty(self.rows.count * with_y), 0
-        for some_keys, some_y in in_order(own, blocks_of(0, self.rows.count)):
-            keys[end : end + len(some_keys)], y[end : end + len(some_y)] = some_keys, some_y
-            end += len(some_keys)
-        return keys[:end], y[:end]
+        for keys, y in in_order(in_rising_order, stretches(0, _RANGES, 1)):
+            start = 0
+            while start < len(keys):
+                last = int(keys[min(start + BLOCK_ROWS, len(keys)) - 1])
+                stop = int(np.searchsorted(keys, (last // width + 1) * width))
+                yield keys[start:stop], None if y is None else y[start:stop]
+                start = stop
+
+    def _gather(self, span: int, with_y: bool) -> dict[int, list[tuple[Ints, Floats]]]:
+        """For each range of keys, what each block has in it. The keys count from its start."""
+        kind: DTypeLike = (
+            np.int32 if span <= np.iinfo(np.int32).max else np.int64
+        )  # sorts twice as fast
+
+        def by_range(rows: slice) -> list[tuple[Ints, Floats]]:
+            keys, y = self._own(rows)
+            place = keys // span
+            order = np.argsort(place.astype(np.uint8), kind="stable")
+            offsets, y = (keys - place * span).astype(kind)[order], y[order] if with_y else _NO_Y
+            ends = np.bincount(place, minlength=_RANGES).cumsum().tolist()
+            return [(offsets[a:b].copy(), y[a:b].copy()) for a, b in pairwise([0, *ends])]
+
+        blocks = in_order(by_range, blocks_of(0, self.rows.count))
+        return dict(enumerate(map(list, zip(*blocks, strict=True))))
+
+    def _own(self, rows: slice) -> tuple[Ints, Floats]:
+        block = self.rows.read(rows)
+        keys = self.rows.keys(block.codes, self.outer + self.inner)
+        if self.parts == 1:
+            return keys, block.y
+        cell = keys // self.rows.size(self.inner) if self.inner else keys
+        mixed = (cell.view(np.uint64) * _MIXER >> 32) * self.parts >> 32
+        mine = np.flatnonzero(mixed == self.part)
+        return keys[mine], block.y[mine]
 
     def repeats(self, keys: Ints) -> tuple[dict[int, Ints], Floats]:
         """The cells of more than one row, and their ordered pairs of different rows: n² - n."""

@@ -1,0 +1,77 @@
+"""Shapes of data that the other workloads avoid."""
+
+import numpy as np
+import pandas as pd
+
+from harness import Race
+from workloads.linear import ROWS, predictors
+
+SPLITS = 500
+
+
+def _regression(name, service, r, frame, formula=None, peers=("fixest",), rows=slice(None)):
+    import pyfixest
+
+    own = formula or "y ~ " + " + ".join(frame.columns.drop("y"))
+    theirs = own.replace("+ g", "| g")  # they absorb the factor, and give no figure for its levels
+    r.load(frame)
+    known = {
+        "pyfixest": lambda: pyfixest.feols(theirs, frame, vcov="iid", lean=True).tstat(),
+        "fixest": r.runner(
+            f"fixest::tstat(fixest::feols({theirs}, d, nthreads = 2, vcov = 'iid'))"
+        ),
+        "lm": r.runner(f"coef(summary(lm({own}, d, tol = 1e-12)))[, 3]"),
+    }
+    data = service.store(frame)
+    ours = service.runner("regression", "coefficients", "statistic", rows, formula=own, data=data)
+    return Race(name, ours, {peer: known[peer] for peer in peers}, target=2, rounds=3)
+
+
+def _with_response(rng, frame):
+    slopes = rng.normal(0, 0.2, frame.shape[1])
+    return frame.assign(y=frame.to_numpy() @ slopes + rng.normal(size=len(frame)))
+
+
+def shapes(service, r):
+    rng, both = np.random.default_rng(12), ("fixest", "pyfixest")
+    frame = _with_response(rng, predictors(rng, 5, 10 * ROWS))
+    yield _regression("10M rows, 5 predictors", service, r, frame, peers=both)
+    frame = _with_response(rng, predictors(rng, 500, 20_000))
+    yield _regression("20,000 rows, 500 predictors", service, r, frame, peers=both)
+    frame = _with_response(rng, predictors(rng, 20))
+    gappy = frame.mask(rng.random(frame.shape) < 0.01)
+    yield _regression("1% of cells missing", service, r, gappy, peers=both)
+    frame["x1"] = frame.x0 + 1e-6 * frame.x1  # too near for the peers that use normal equations
+    yield _regression("condition number 1e6", service, r, frame, peers=["lm"])
+    frame = _with_response(rng, predictors(rng, 3))
+    names = [f"{'a long description of site ' * 7}{i}" for i in range(1_000)]
+    frame["g"] = pd.Categorical.from_codes(rng.integers(1_000, size=ROWS), names)
+    formula = "y ~ x0 + x1 + x2 + g"
+    yield _regression("1,000 long levels", service, r, frame, formula, both, slice(1, 4))
+
+
+def splits(service, r):
+    rng = np.random.default_rng(13)
+    wide = pd.DataFrame({"a": ["low", "mid", "top"] * 16, "b": ["f"] * 24 + ["m"] * 24})
+    names = [f"y{i:03}" for i in range(SPLITS)]
+    wide = wide.join(pd.DataFrame(rng.normal(size=(48, SPLITS)), columns=names))
+    long = wide.melt(["a", "b"], var_name="analyte", value_name="y")
+    first = slice(None, None, 4)
+    for name, frame, fields, peer in [
+        (
+            "500 splits",
+            long,
+            {"formula": "y ~ a*b", "split_by": "analyte"},
+            "sapply(split(d, d$analyte), function(e) summary(aov(y ~ a*b, e))[[1]][1, 4])",
+        ),
+        (
+            "500 responses",
+            wide,
+            {"formula": "~ a*b", "responses": names},
+            "sapply(summary(aov(as.matrix(d[-(1:2)]) ~ a*b, d)), function(s) s[1, 4])",
+        ),
+    ]:
+        r.load(frame)
+        fields |= {"ss_type": 1, "tables": "anova", "data": service.store(frame)}
+        ours = service.runner("anova", "anova", "statistic", first, **fields)
+        yield Race(name, ours, {"aov": r.runner(f"unname({peer})")}, target=2)
