@@ -7,12 +7,13 @@ import tempfile
 import warnings
 
 from harness import R, estimable_command, listening, run
-from workloads import WORKLOADS
+from workloads import ON_REQUEST, WORKLOADS
 
 
 def main(names):
-    if unknown := set(names) - set(WORKLOADS):
-        sys.exit(f"No workload {', '.join(unknown)}. There are: {', '.join(WORKLOADS)}.")
+    known = WORKLOADS | ON_REQUEST
+    if unknown := set(names) - set(known):
+        sys.exit(f"No workload {', '.join(unknown)}. There are: {', '.join(known)}.")
     if not shutil.which("Rscript"):
         sys.exit("The peers need Rscript on the PATH; docs/speed.md says how to install it.")
     warnings.simplefilter("ignore")
@@ -23,7 +24,7 @@ def main(names):
         r = R(folder)
         with listening(estimable_command(), os.environ | {"ESTIMABLE_DATA_DIR": folder}) as service:
             for name in names or WORKLOADS:
-                for race in WORKLOADS[name](service, r):
+                for race in known[name](service, r):
                     for label, ours, peer, theirs, target in run(race):
                         short = theirs / ours < target
                         missed += short

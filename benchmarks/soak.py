@@ -14,8 +14,6 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from jobs.cluster import Cluster, is_gone, until
@@ -99,7 +97,7 @@ def delays(cluster):
     )
     id = cluster.submit("bootstrap", ENDLESS)
     cluster.under_way(id, beyond=0.03)
-    busy = [p for p in cluster.family("computer") if p.status() == psutil.STATUS_RUNNING]
+    busy = [p for p in cluster.family("computer") if p.cpu_percent(0.2) > 20]
     start = time.perf_counter()
     cluster.client.post(f"/v1/jobs/{id}/cancel")
     until(lambda: all(map(is_gone, busy)))

@@ -16,6 +16,5 @@ WORKLOADS = {
     "moments": random_effects.moments,
     "bootstrap": resampling.bootstrap,
     "simulation": resampling.simulation,
-    "shapes": awkward.shapes,
-    "splits": awkward.splits,
 }
+ON_REQUEST = {"shapes": awkward.shapes, "splits": awkward.splits}

@@ -73,8 +73,9 @@ def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fie
 
 def dataset_of(frame: pd.DataFrame) -> Dataset:
     """Keep the result to code text columns once for several analyses. Numbers are not copied."""
-    places = {str(name): place for place, name in enumerate(frame.columns)}
-    columns = Columns(map(str, frame.columns), lambda n: _column_of(n, frame.iloc[:, places[n]]))
+    keys = frame.columns.tolist()
+    named = {str(key): key for key in keys}
+    columns = Columns(map(str, keys), lambda name: _column_of(name, frame[named[name]]))
     return Dataset(columns, len(frame))
 
 

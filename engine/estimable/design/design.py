@@ -74,6 +74,8 @@ class Term:
         """None for a column that pads a parent with fewer children than the others."""
         if not self.predictors:
             return [self.label]
+        if len(self.predictors) == 1 and isinstance(self.predictors[0], Covariate):
+            return [*self.predictors[0].column_labels()]
         widths = [
             self.bases[p].width if isinstance(p, Categorical) else p.width for p in self.predictors
         ]

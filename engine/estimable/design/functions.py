@@ -1,14 +1,17 @@
 """Linear functions Lβ + c of a model's coefficients: means, contrasts and predictions alike."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.records import record
 from estimable.numerics.blocks import join_blocks, row_blocks
 
 _CANCELLED = 1e-13
+_WIDE, _SPARSE = 400, 0.02
 
 
 @record
@@ -59,8 +62,12 @@ class LinearFunctions:
 
     def inner(self, left: Floats, right: Floats | None = None) -> Floats:
         """The diagonal of (L·left)(L·right)'. By default `right` is `left`."""
-        a = self.matrix @ left
-        b = a if right is None else self.matrix @ right
+        matrix: Any = self.matrix
+        # Coefficients and the means of many levels each weigh only a few columns.
+        if matrix.shape[1] > _WIDE and np.count_nonzero(matrix) < _SPARSE * matrix.size:
+            matrix = sparse.csr_array(matrix)
+        a = matrix @ left
+        b = a if right is None else matrix @ right
         if self.pairs is None:
             return _row_products(a, b)
         first, second = self.pairs

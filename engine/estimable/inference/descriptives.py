@@ -9,9 +9,11 @@ from estimable.core.context import Context
 from estimable.core.errors import listing_where
 from estimable.core.table import Count, Key, Number, Table
 from estimable.inference.groups import mean_estimates
-from estimable.numerics.groups import quantiles, sorted_by_group, standardized_moments, summarize
+from estimable.numerics.groups import standardized_moments, summarize
+from estimable.numerics.order import arranged, quantile_places, quantiles
 
 _TRIMMED_ONE_IN = 20
+_SHARES = (0, 0.25, 0.5, 0.75, 1)
 
 
 class Descriptives(Table):
@@ -52,10 +54,12 @@ def descriptives(
 ) -> Descriptives:
     """`values` are those present; `missing` counts the others, for each group."""
     count = np.bincount(codes, minlength=len(missing)) if levels else np.array([len(values)])
-    ordered, codes = sorted_by_group(values, codes, count)
+    cuts = count // _TRIMMED_ONE_IN
+    places = np.vstack([quantile_places(count, _SHARES), cuts, count - cuts - 1])
+    ordered, codes = arranged(values, codes, count, places)
     groups = summarize(ordered, codes, len(count))
     n, sd, means = groups.count, np.sqrt(groups.variance), mean_estimates(groups)
-    low, q1, median, q3, high = quantiles(ordered, count, (0, 0.25, 0.5, 0.75, 1))
+    low, q1, median, q3, high = quantiles(ordered, count, _SHARES)
     third, fourth = standardized_moments(ordered, codes, groups)
     skewness_se = np.where(n > 2, np.sqrt(6 * n * (n - 1) / ((n - 2) * (n + 1) * (n + 3))), np.nan)
     kurtosis = (n * (n + 1) * fourth / (n - 1) - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3))

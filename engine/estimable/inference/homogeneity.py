@@ -7,7 +7,8 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.models.fit import Test
-from estimable.numerics.groups import Groups, quantiles, sorted_by_group, summarize
+from estimable.numerics.groups import Groups, summarize
+from estimable.numerics.order import arranged, quantile_places, quantiles
 
 
 def bartlett(groups: Groups) -> Test:
@@ -25,7 +26,7 @@ def homogeneity_tests(
 ) -> dict[str, Test]:
     """`size` is that of the numbers whose differences the values are, if they are."""
     count, classical = groups.count.astype(np.intp), bartlett(groups)
-    ordered, codes = sorted_by_group(values, codes, count)
+    ordered, codes = arranged(values, codes, count, quantile_places(count, [0.5]))
     (medians,) = quantiles(ordered, count, [0.5])
     from_mean, from_median = ordered - groups.rough_mean.repeat(count), ordered
     from_mean -= groups.correction.repeat(count)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from estimable.core.records import cached_property, record
 
 # These passes are too short for threads to pay, and BLAS starts none for so few rows.
 _BLOCK_ROWS = 8_192
+_LONG_BLOCK_ROWS = 32_768
 _ROWS_PER_GROUP = 16
 _INDICATED_GROUPS = 4
 _BITS_SPARED = 3
@@ -51,7 +51,8 @@ class Groups:
 
 def sum_by_group(terms: Terms, codes: Ints, n_groups: int) -> Floats:
     """(sums, groups), in blocks that stay in the cache. All terms must be finite."""
-    size = max(_BLOCK_ROWS, _ROWS_PER_GROUP * n_groups)
+    is_indicated = 1 < n_groups <= _INDICATED_GROUPS
+    size = _BLOCK_ROWS if is_indicated else max(_LONG_BLOCK_ROWS, _ROWS_PER_GROUP * n_groups)
     total = _sums(terms, slice(size), codes, n_groups)
     for start in range(size, len(codes), size):
         total += _sums(terms, slice(start, start + size), codes, n_groups)
@@ -124,27 +125,6 @@ def standardized_moments(values: Floats, codes: Ints, groups: Groups) -> Floats:
         return [np.multiply(square, z, out=z), np.square(square, out=square)]
 
     return sum_by_group(powers, codes, len(unit))
-
-
-def sorted_by_group(values: Floats, codes: Ints, count: Ints) -> tuple[Floats, Ints]:
-    """The groups one after the other, each in rising order; and the codes in that order."""
-    if len(count) == 1:
-        return np.sort(values), codes
-    ordered = values.take(np.argsort(codes.astype(np.min_scalar_type(len(count))), kind="stable"))
-    for start, stop in pairwise([0, *np.cumsum(count).tolist()]):
-        ordered[start:stop].sort()
-    return ordered, np.arange(len(count)).repeat(count)
-
-
-def quantiles(ordered: Floats, count: Ints, shares: Sequence[float]) -> Floats:
-    """(shares, groups) of `sorted_by_group`, at (n + 1)·share: R's type 6, and SPSS's rule."""
-    if not len(ordered):
-        return np.full((len(shares), len(count)), np.nan)
-    place = np.minimum(np.maximum(np.multiply.outer(shares, count + 1.0), 1), count) - 1
-    below, start = place.astype(np.intp), count.cumsum() - count
-    low = ordered.take(start + below, mode="clip")
-    high = ordered.take(start + below + (place > below), mode="clip")
-    return np.where(count > 0, low + (place - below) * (high - low), np.nan)
 
 
 def pool(count: Floats, mean: Floats, sd: Floats, codes: Ints, n_groups: int) -> Groups:
