@@ -30,6 +30,7 @@ from estimable_app.storage.store import Store
 from estimable_app.submissions import Mapper, prepare
 
 _TELL_SECONDS = 0.1
+_NICENESS = 5
 _OUT_OF_MEMORY = Failure(
     code="too_large", detail="The job needs more memory than its worker has. Ask for less."
 )
@@ -111,6 +112,8 @@ def main() -> None:
         print(json.dumps(message), file=pipe, flush=True)
 
     Thread(target=listen, daemon=True).start()
+    if sys.platform != "win32":
+        os.nice(_NICENESS)  # whoever waits for a short request comes first
     use_one_blas_thread()
     settings = Settings(**inbox.get())
     start_logging(settings.log_level)
