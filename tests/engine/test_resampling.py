@@ -143,7 +143,7 @@ def test_new_errors_give_the_regression_on_them(copies):
     )
     errors = np.random.default_rng(0).normal(size=len(DATA))
     y = own.fit.row_residuals().fitted + errors / np.sqrt(DATA.w)
-    found = NewErrors(own.fit, many, True, 1).answer(errors[None])[0, :, -len(own) :]
+    found = NewErrors(own.fit, many, True).answer(errors[None])[0, :, -len(own) :]
     assert_allclose(refitted(own, found), coefficients(DATA.assign(y=y), vcov="HC2", **model))
 
 

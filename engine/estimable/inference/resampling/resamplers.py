@@ -63,7 +63,7 @@ def resampler_for(statistics: Statistics, plan: Plan, studentized: bool) -> Resa
         limits.RESAMPLED_VALUES.check(n * rank)
         held = len(statistics) * rank
         batch = _batch(n, max(_ERRORS_BATCH, rank), max(n, held))
-        errors = NewErrors(fit, statistics, studentized, batch)
+        errors = NewErrors(fit, statistics, studentized)
         draw, each = errors.parametric if scheme == "parametric" else errors.residual, _PICK + rank
         if scheme == "wild":
             draw, each, batch = (

@@ -1,6 +1,9 @@
 """New errors on a linear model's fitted values. A refit is then one matrix product."""
 
+from collections.abc import Callable
+from functools import reduce
 from math import sqrt
+from operator import iadd
 
 import numpy as np
 
@@ -13,7 +16,10 @@ from estimable.models.linear import LinearFit
 
 _SIGNS: Floats = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), -1.0, 1.0)
 """The eight signs that a random byte stands for."""
-_SIGNED_ROWS = 1_024
+_CACHED_VALUES = 65_536
+
+_OfRows = Callable[[slice], Floats]
+"""For some rows, (replicates, rows)."""
 
 
 @record
@@ -23,26 +29,22 @@ class NewErrors:
     fit: LinearFit
     statistics: Statistics
     studentized: bool
-    batch: int
-    """The replicates whose errors may be held at once."""
 
     def wild(self, generator: np.random.Generator, size: int) -> Floats:
         """The signs stay packed, and are spread out only a cacheful at a time."""
         n = self.fit.model.n
         octets = generator.bit_generator.random_raw((size, -(-n // 64))).view(np.uint8)
 
-        def signs(replicates: slice, rows: slice) -> Floats:
-            own = octets[replicates, rows.start // 8 : -(-rows.stop // 8)]
-            spread: Floats = _SIGNS.take(own, axis=0).reshape(len(own), -1)
-            return spread[:, : rows.stop - rows.start]
+        def signs(rows: slice) -> Floats:
+            own = octets[:, rows.start // 8 : -(-rows.stop // 8)]
+            return _SIGNS.take(own, axis=0).reshape(size, -1)[:, : rows.stop - rows.start]
 
-        if self.studentized:
-            parts = (signs(part, slice(0, n)) for part in stretches(0, size, self.batch))
-            errors = (np.multiply(part, self._inflated, out=part) for part in parts)
-            return np.concatenate([*map(self.answer, errors)])
-        shift = sum(signs(slice(None), rows) @ pulls for rows, pulls in self._pulls)
-        found: Floats = (shift @ self.statistics.whitened.T)[:, None]
-        return found
+        def errors(rows: slice) -> Floats:
+            own = signs(rows)
+            return np.multiply(own, self._inflated[rows], out=own)
+
+        parts = (signs(rows) @ self._pulls[:, rows].T for rows in self._stretches(size))
+        return self._figures(reduce(iadd, parts), errors)
 
     def residual(self, generator: np.random.Generator, size: int) -> Floats:
         n = self.fit.model.n
@@ -53,20 +55,31 @@ class NewErrors:
         return self.answer(generator.normal(0, sigma, (size, self.fit.model.n)))
 
     def answer(self, errors: Floats) -> Floats:
-        """From (replicates, rows), which it overwrites."""
-        matrix, shift = self.statistics.whitened, errors @ self._basis.T
-        found: Floats = np.empty((len(errors), 1 + self.studentized, len(matrix)))
-        found[:, 0] = shift @ matrix.T
-        if self.studentized:
-            errors -= shift @ self._basis
-            found[:, 1] = self._hc2(np.square(errors, out=errors))
-        return found
+        """From (replicates, rows)."""
+        return self._figures(errors @ self._basis.T, lambda rows: errors[:, rows])
 
-    def _hc2(self, squares: Floats) -> Floats:
+    def _figures(self, shift: Floats, errors: _OfRows) -> Floats:
+        def squares(rows: slice) -> Floats:
+            left = shift @ self._basis[:, rows]
+            left -= errors(rows)
+            return np.square(left, out=left)
+
+        found = [shift @ self.statistics.whitened.T]
+        if self.studentized:
+            found.append(self._hc2(squares, len(shift)))
+        return np.stack(found, axis=1)
+
+    def _hc2(self, squares: _OfRows, size: int) -> Floats:
         if len(self.statistics) <= 2 * self.fit.rank:
-            return np.sqrt(squares @ self._loadings.T)
-        meat = sum(b.gram(squares[:, b.rows] * b.extra) for b in self._blocks)
+            parts = (squares(rows) @ self._loadings[:, rows].T for rows in self._stretches(size))
+            variances: Floats = reduce(iadd, parts)
+            return np.sqrt(variances)
+        meat = sum(b.gram(squares(b.rows) * b.extra) for b in self._blocks)
         return errors_from(self.statistics.whitened, np.asarray(meat))
+
+    def _stretches(self, size: int) -> list[slice]:
+        """Of rows, in whole bytes of signs."""
+        return stretches(0, self.fit.model.n, 8 * max(_CACHED_VALUES // size // 8, 32))
 
     @cached_property
     def _basis(self) -> Floats:
@@ -83,9 +96,8 @@ class NewErrors:
         return self.fit.scaled_residuals * np.sqrt(self._inflation)
 
     @cached_property
-    def _pulls(self) -> list[tuple[slice, Floats]]:
-        blocks = stretches(0, self.fit.model.n, _SIGNED_ROWS)
-        return [(rows, (self._basis[:, rows] * self._inflated[rows]).T) for rows in blocks]
+    def _pulls(self) -> Floats:
+        return self._basis * self._inflated
 
     @cached_property
     def _pool(self) -> Floats:
