@@ -62,6 +62,8 @@ def test_a_label_that_is_set_apart_is_a_summary(client, save, rows):
         [spaced for row in [*PAIRS, ["SD", 3]] for spaced in (row, BLANK)],
         [[*TRIAL[0], "remark"], *TRIAL[1:], [3, "a", 4, "average"]],
         [*PAIRS, ["lost"]],
+        [*PAIRS, BLANK, [None, "ND"], [None, "12 mg"]],
+        [spaced for row in [*PAIRS, ["lost", None]] for spaced in (row, BLANK)],
         [*PAIRS, BLANK, ["lost"], ["b", 4]],
         [*TRIAL, BLANK, [4]],
         [["answer", "remark"], ["yes"], ["no"], ["no", "late"], BLANK, ["yes"]],
@@ -78,6 +80,11 @@ def test_notes_are_no_observations(client, save, notes):
     content = save(*TRIAL, BLANK, *notes)
     assert columns(client, content) == columns(client, save(*TRIAL))
     assert stored(client, content, read={"rows": 7})["rows"] == 7
+
+
+def test_a_level_does_not_hide_the_label_beside_it(client):
+    text = "state,county,y\nND,a,1\nND,b,2\nSD,c,3\nSD,d,4\nSD,Total,10\n"
+    assert_refused(upload(client, text), "invalid_data", "'Total'")
 
 
 def test_a_note_in_text_needs_no_empty_cells_after_it(client):

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import pyarrow.compute as pc
@@ -41,6 +41,7 @@ _DOUBTFUL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _WORD = re.compile(r"[^\W\d_]{2}")
+_PROSE = re.compile(r"\S\s+\S+\s+\S|:(\s|$)|^\s*[*†#]")
 
 
 class Footer:
@@ -52,7 +53,10 @@ class Footer:
         """The last data rows that follow a blank one, counted from 0."""
 
     def without_notes(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Notes follow a blank row, to the end, each a lone text under rows that hold more."""
+        """Notes follow a blank row, to the end, each a lone text under rows that hold more.
+
+        One of them at least reads as prose: `ND` or `12 mg` alone in a row is an observation.
+        """
         held: list[Row] = []
         count = fuller = 0
         for row in rows:
@@ -69,6 +73,8 @@ class Footer:
                 fuller += len(_first_filled(row[1])) > 1
             count += 1
             yield row
+        if not any(_PROSE.search(_first_filled(cells)[0]) for _, cells in held):
+            yield from held
 
     def mark_gaps(self, rows: Sequence[Row], first: int) -> None:
         self._gaps.extend(i for i, row in enumerate(rows, first) if isinstance(row, AfterBlank))
@@ -105,18 +111,17 @@ class _Closing:
         self.start = spool.rows - self._size
         self._gaps = {gap - self.start for gap in gaps}
         self.labels: dict[int, tuple[int, str]] = {}
-        """By row: the column and the text of the first cell that could label a summary."""
-        for place in filter(spool.has_text, self._places):
-            for row, text in enumerate(self._texts(place)):
-                if text and (_PLAIN.fullmatch(text) or _DOUBTFUL.fullmatch(text)):
+        """By row: the column and the text of the plainest cell that could label a summary."""
+        texts = {place: self._texts(place) for place in filter(spool.has_text, self._places)}
+        for pattern, place in product((_PLAIN, _DOUBTFUL), texts):
+            for row, text in enumerate(texts[place]):
+                if pattern.fullmatch(text) and self._is_no_level(place, row, text):
                     self.labels.setdefault(row, (place, text))
 
     def first_summary(self) -> int | None:
         for row in sorted(self.labels):
-            if (self._is_plain(row) or self._is_set_apart(row)) and self._is_no_level(row):
-                while (
-                    row - 1 in self.labels and row not in self._gaps and self._is_no_level(row - 1)
-                ):
+            if self._is_plain(row) or self._is_set_apart(row):
+                while row - 1 in self.labels and row not in self._gaps:
                     row -= 1
                 return row
         return None
@@ -147,9 +152,8 @@ class _Closing:
             for place in self._places
         )
 
-    def _is_no_level(self, row: int) -> bool:
+    def _is_no_level(self, place: int, row: int, label: str) -> bool:
         """A level would come again, or first."""
-        place, label = self.labels[row]
         chunks = (c for c in self._spool.chunks(place) if written_texts(c) is not None)
         uses = sum(pc.equal(per_cell(chunk, trimmed), label).true_count for chunk in chunks)
         return self.start + row > 0 and bool(uses == 1)
