@@ -42,6 +42,11 @@ def test_spellings_of_one_number_merge_with_a_note_unless_both_are_declared():
     assert levels(ids, factors={"g": {"levels": ids}}) == (ids, {})
 
 
+@pytest.mark.parametrize("slip", ["Clay", "clay.", "ｃｌａｙ"])
+def test_a_level_that_is_nearly_another_is_noted(slip):
+    assert slip in levels(["clay", "sand", slip])[1]["similar_levels"]
+
+
 @pytest.mark.parametrize("options", [{}, {"missing": "?"}])
 def test_inf_beside_words_is_a_group(options):
     assert levels(["inf", "ctrl", "inf"], **options)[0] == ["ctrl", "inf"]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, islice
+from unicodedata import normalize
 
 import numpy as np
 
@@ -159,14 +160,17 @@ def drop_unused_levels(frame: Frame, context: Context) -> Frame:
 
 def note_similar(name: str, levels: Iterable[str], context: Context) -> None:
     """They may be typing slips, or genotypes such as AA and Aa, so they are kept apart."""
-    keys = {level: level.strip().casefold() for level in islice(levels, _LEVELS_COMPARED)}
+    keys = {
+        level: normalize("NFKC", level).strip().removesuffix(".").casefold()
+        for level in islice(levels, _LEVELS_COMPARED)
+    }
     if len(set(keys.values())) < len(keys):
         counts = Counter(keys.values())
         similar = sorted((level for level in keys if counts[keys[level]] > 1), key=keys.__getitem__)
         context.note(
             "similar_levels",
-            f"Levels of {quote(name)} that differ only in case or spaces count as different "
-            f"groups: {listing(similar)}. If they are one, correct the data.",
+            f"Levels of {quote(name)} that differ only in case, spaces or a full stop count as "
+            f"different groups: {listing(similar)}. If they are one, correct the data.",
         )
 
 
