@@ -52,12 +52,10 @@ class Source(Fields):
     dataset: str | None = None
     """The id of a stored data set."""
 
-    _loaded: Dataset | None = PrivateAttr(None)
-
     @classmethod
-    def holding(cls, data: Dataset) -> Self:
+    def holding(cls, data: Dataset) -> "Source":
         """A source for data that are already in memory."""
-        source = cls(columns={})
+        source = _InMemory(columns={})
         source._loaded = data
         return source
 
@@ -70,8 +68,6 @@ class Source(Fields):
         return self
 
     def inline(self) -> Dataset:
-        if self.columns == {} and self._loaded is not None:
-            return self._loaded
         if self.columns is not None:
             return from_columns(self.columns)
         if self.records is not None:
@@ -80,6 +76,13 @@ class Source(Fields):
             cells = [cell.model_dump() | {"sd": cell.sd or 0.0} for cell in self.summary]
             return Dataset(from_records(cells).columns, len(cells), is_summary=True)
         raise Refusal("unsupported", "Files and stored data sets are read by the service only.")
+
+
+class _InMemory(Source):
+    _loaded: Dataset = PrivateAttr()
+
+    def inline(self) -> Dataset:
+        return self._loaded
 
 
 def from_columns(columns: Mapping[str, Sequence[Any]], from_file: bool = False) -> Dataset:

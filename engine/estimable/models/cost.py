@@ -24,8 +24,7 @@ def seconds_to_fit(
 ) -> float:
     """`by_cells` if a model of factors alone would need no second pass over the rows."""
     widths = {variable: _width(variable, data, factors) for variable in formula.variables}
-    wide = {v.column for term in formula.terms for v in term if widths[v] > HOPELESS_LEVELS}
-    if any(_is_hopeless(name, data) for name in wide):
+    if any(_is_hopeless(v.column, data) for v, own in widths.items() if own > HOPELESS_LEVELS):
         return 0.0  # the refusal comes before the fit, and should not wait in a queue
     columns = sum(prod(map(widths.__getitem__, term)) for term in formula.terms)
     columns, rows = min(columns, DESIGN_COLUMNS.most), data.n_rows

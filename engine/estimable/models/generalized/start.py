@@ -13,7 +13,7 @@ from estimable.models.generalized.likelihood import Likelihood
 from estimable.models.generalized.scoring import CONVERGED, Optimum, Visit, accelerated, maximize
 from estimable.models.model import Model
 
-_STRIDE = 16
+_STRIDE = 24
 _RUN = 32  # consecutive rows, which memory serves at once
 _ROWS_PER_COEFFICIENT = 50
 _FEWEST_ROWS = 2_000
