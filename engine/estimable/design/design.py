@@ -184,12 +184,15 @@ class Design:
     def column_labels(self) -> list[str | None]:
         return [label for term in self.terms for label in term.column_labels()]
 
-    def encode(self, frame: Frame, out: Floats | None = None) -> Floats:
-        """The design matrix, transposed: (columns, rows)."""
+    def encode(self, frame: Frame, out: Floats | None = None, less: Floats | None = None) -> Floats:
+        """The design matrix, transposed: (columns, rows). `less` is taken from each column."""
         out = np.empty((self.width, frame.n_rows)) if out is None else out
         readings = {predictor: predictor.read(frame) for predictor in self.predictors}
         for term in self.terms:
-            out[term.columns] = term.encode(readings)
+            if less is None:
+                out[term.columns] = term.encode(readings)
+            else:
+                np.subtract(term.encode(readings), less[term.columns, None], out=out[term.columns])
         return out
 
     @cached_property

@@ -118,23 +118,17 @@ def _between_cells(
 def _shifted_rows(model: Model, design: Design) -> tuple[_Columns, Floats]:
     place = design_columns(design)
 
-    def unshifted(frame: Frame, target: Floats) -> Floats:
+    def shifted(frame: Frame, target: Floats, shift: Floats) -> Floats:
         block = np.empty((place.stop + 1, frame.n_rows))
-        design.encode(frame, out=block[place.start : -1])
-        block[0], block[-1] = 1, target
+        design.encode(frame, block[place.start : -1], less=shift[place.start : -1])
+        block[0], block[-1] = 1, target - shift[-1]
         return block
 
-    typical = _typical_rows(model)
-    sample = np.sort(unshifted(model.frame.take(typical), model.target[typical]))
+    typical, zeros = _typical_rows(model), np.zeros(place.stop + 1)
+    sample = np.sort(shifted(model.frame.take(typical), model.target[typical], zeros))
     shift = sample[:, sample.shape[1] // 2].copy()
     shift[0] = 0
-
-    def shifted(rows: slice) -> Floats:
-        block = unshifted(model.frame.block(rows), model.target[rows])
-        block -= shift[:, None]
-        return block
-
-    return shifted, shift
+    return lambda rows: shifted(model.frame.block(rows), model.target[rows], shift), shift
 
 
 def _typical_rows(model: Model) -> Ints:

@@ -126,6 +126,9 @@ class ExponentialFamily(Likelihood):
         y, mean = self.model.y, float(np.average(self.model.y, weights=self.prior))
         if not self.family.lowest < mean < self.family.highest:
             return 0.0
+        if self.family.highest == 1 and np.array_equal(y, y > 0):  # there are but two deviances
+            total = len(y) if self.prior is None else self.prior.sum()
+            return float(2 * total * (special.entr(mean) + special.entr(1 - mean)))
 
         def of_block(block: slice) -> float:
             deviance = self.family.deviance(y[block], np.array([mean]))

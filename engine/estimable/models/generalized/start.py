@@ -6,14 +6,15 @@ from math import inf
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, stretches
 from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
 from estimable.models.generalized.likelihood import Likelihood
 from estimable.models.generalized.scoring import CONVERGED, Optimum, Visit, accelerated, maximize
 from estimable.models.model import Model
+from estimable.numerics.blocks import map_blocks
 
-_STRIDE = 24
+_STRIDE = 16
 _RUN = 32  # consecutive rows, which memory serves at once
 _ROWS_PER_COEFFICIENT = 50
 _FEWEST_ROWS = 2_000
@@ -31,7 +32,9 @@ def subsample_guess(
     chosen = np.arange(runs) * _STRIDE + np.random.default_rng(0).integers(_STRIDE, size=runs)
     part = model.take((chosen[:, None] * _RUN + np.arange(_RUN)).ravel())
     # Gathered once: every pass over scattered rows would miss the cache again.
-    values = {name: part.frame.numbers(name) for name in part.frame.values}
+    names, frame = list(part.frame.values), part.frame
+    columns = map_blocks(lambda one: frame.numbers(names[one.start]), stretches(0, len(names), 1))
+    values = dict(zip(names, columns, strict=True))
     part = replace(part, frame=Frame.of(count, values, part.frame.factors))
     try:
         rough = maximize(likelihood_of(part), tolerance=_ROUGH)
