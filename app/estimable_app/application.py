@@ -32,11 +32,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         routes=list(analyses),
         exception_handlers=dict(problems.HANDLERS),
         lifespan=_lifespan,
-        telemetry={
-            "tracing": False,
-            "metrics": False,
-            "logs": False,
-        },  # it would record errors' text
+        # It would record the text of errors, which may quote data.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )

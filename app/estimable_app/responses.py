@@ -5,7 +5,6 @@ thread. So a large answer is rendered in another process, by way of its stored f
 """
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -90,13 +89,12 @@ def _focused(answer: Answer, rendering: Rendering) -> Answer:
     analysis, table, fields = rendering.analysis, rendering.table, answer.provenance.request
     if table is None or fields["tables"] == [table]:
         return answer
-    usual = analysis.table_types.keys() - analysis.tables_type.on_request
-    if table not in (usual if fields["tables"] is None else [*fields["tables"], "splits"]):
+    computed = analysis.usual_tables if fields["tables"] is None else [*fields["tables"], "splits"]
+    if table not in computed:
         detail = f"The job did not compute {quote(table)}. Submit it with that name in `tables`."
         raise Refusal("invalid_request", detail)
-    tables = {n: t if n in (table, "splits") else None for n, t in answer.result.tables.items()}
     provenance = answer.provenance.model_copy(update={"request": fields | {"tables": [table]}})
-    return Answer(replace(answer.result, tables=tables), provenance)
+    return Answer(answer.result.only([table, "splits"]), provenance)
 
 
 def _cells(result: Result) -> int:

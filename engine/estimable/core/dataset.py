@@ -105,10 +105,9 @@ class Dataset:
     def merged_texts(self, name: str, levels: Sequence[Level] | None) -> list[str]:
         """Those that `factor` takes for one level with another."""
         column = self.columns[name]
-        if isinstance(column, TextColumn) and column.vocabulary.has_numbers:
-            merges = self._is_read_by_value(column, levels or ())
-            return column.vocabulary.respellings if merges else []
-        return []
+        if isinstance(column, NumberColumn) or not self._mostly_numeric(column):
+            return []
+        return [] if _tells_spellings_apart(levels or ()) else column.vocabulary.respellings
 
     def labels(self, name: str) -> list[str | None]:
         """Each row's text, without the cost of ordering levels."""
@@ -144,11 +143,6 @@ class Dataset:
         numeric = ~np.isnan(column.vocabulary.measurements[0])
         counts = (column.whole or column).counts * ~self._marked(column, as_numbers=True)
         return bool(2 * counts[numeric].sum() > counts.sum())
-
-    def _is_read_by_value(self, column: TextColumn, declared: Sequence[Level]) -> bool:
-        """10.0 and 10 are one dose, unless both are declared, as the ids 1.1 and 1.10 may be."""
-        spelled = Vocabulary(list({level: None for level in declared if isinstance(level, str)}))
-        return self._mostly_numeric(column) and not spelled.respellings
 
     def _first_cell(self, name: str, column: TextColumn, texts: Bools) -> str:
         row = int(np.argmax(np.append(texts, False)[column.codes]))
@@ -215,7 +209,7 @@ class Dataset:
         if not numeric and (column.categorical or not sort):
             kept = np.where(used, used.cumsum() - 1, MISSING)
             return Factor(column.codes, ()).recode(kept, list(compress(texts, used.tolist())))
-        by_value = self._is_read_by_value(column, declared)
+        by_value = numeric and not _tells_spellings_apart(declared)
         names: dict[int, str] = {}
         order: dict[str, tuple[int, float, object]] = {}
         for i in np.flatnonzero(used).tolist():
@@ -255,6 +249,12 @@ class Dataset:
                 f"{suggestion(level, names)}",
             )
         return declared
+
+
+def _tells_spellings_apart(declared: Sequence[Level]) -> bool:
+    """10.0 and 10 are one dose, unless both are declared, as the ids 1.1 and 1.10 may be."""
+    texts = dict.fromkeys(level for level in declared if isinstance(level, str))
+    return bool(Vocabulary(list(texts)).respellings)
 
 
 def find_level(level: Level, levels: Sequence[str]) -> str | None:

@@ -68,9 +68,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def unknown_column(name: str, known: Iterable[str]) -> Refusal:
-    fix = suggestion(name, known) + " For several, send a list, or repeat the form field." * (
-        "," in name
-    )
+    fix = suggestion(name, known)
+    if "," in name:
+        fix += " For several, send a list, or repeat the form field."
     return Refusal("unknown_column", f"There is no column {quote(name)}. {fix}")
 
 

@@ -45,8 +45,12 @@ def scheffe(
 ) -> tuple[Floats, Floats]:
     """p-values and critical values that hold for every contrast in a space of this dimension."""
     dimension, size = max(dimension, 1), np.maximum(in_direction(statistic, alternative), 0)
-    p_value = f_tail(size**2 / dimension, dimension, estimates.df)
+    p_value = scheffe_p(size, dimension, estimates.df)
     return p_value, scheffe_critical(alpha, dimension, estimates.df)
+
+
+def scheffe_p(statistic: Floats, dimension: int, df: Floats | float) -> Floats:
+    return f_tail(statistic**2 / dimension, dimension, df)
 
 
 def scheffe_critical(alpha: float, dimension: int, df: Floats | float) -> Floats:

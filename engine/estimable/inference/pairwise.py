@@ -21,8 +21,8 @@ from estimable.inference.multiplicity import (
     adjust_p,
     alpha_each,
     in_direction,
-    scheffe,
     scheffe_critical,
+    scheffe_p,
 )
 from estimable.models.fit import Fit
 from estimable.models.linear import LinearFit, require_linear
@@ -79,7 +79,7 @@ def all_pairs(
     if method in _BY_RANGE:
         p_value = range_tail(np.abs(statistic) * sqrt(2), count, estimates.df)
     elif method == "scheffe":
-        p_value = scheffe(statistic, estimates, count - 1, alpha, "two_sided")[0]
+        p_value = scheffe_p(statistic, count - 1, estimates.df)
     else:
         p_value = adjust_p(_ADJUSTMENTS[method], t_p_value(statistic, estimates.df, "two_sided"))
     critical = critical_value(method, alpha, count, estimates.df)

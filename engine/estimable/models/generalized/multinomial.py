@@ -22,7 +22,7 @@ from estimable.models.generalized.scoring import maximize
 from estimable.models.generalized.start import subsample_guess
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
-from estimable.numerics.blocks import map_blocks, reduce_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, reduce_blocks, row_blocks
 from estimable.numerics.least_squares import Solution, solve
 from estimable.numerics.triangle import triangle_of
 
@@ -226,7 +226,7 @@ class MultinomialFit(LikelihoodFit):
             variance = LinearFunctions(slopes.T).inner(self.solution.inverse)
             return np.where(miss > 0, hit * variance / miss, 0)
 
-        leverage = np.concatenate(map_blocks(of_block, row_blocks(self.model.n, self.rank)))
+        leverage = join_blocks(of_block, row_blocks(self.model.n, self.rank))
         return leverage if self.model.weights is None else leverage * self.model.weights
 
     @cached_property

@@ -5,7 +5,7 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.models.mixed.criterion import Point
 from estimable.models.mixed.crossproducts import block_diagonal, product
-from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, row_blocks
 from estimable.numerics.triangle import back_solve, row_norms
 
 
@@ -37,7 +37,7 @@ def conditional_variances(point: Point) -> list[Floats]:
             rows = flat.reshape(-1, size, m)
             return rows @ rows.mT
 
-        shared = np.concatenate(map_blocks(explained, row_blocks(len(precision), size * m)))
+        shared = join_blocks(explained, row_blocks(len(precision), size * m))
         precision = precision - precision @ shared @ precision
     precision = products.roots.mT @ precision @ products.roots
     found = [
@@ -70,6 +70,6 @@ def leverages(point: Point) -> Floats:
         )
         return row_norms(own - absorbed[rows] @ between) ** 2
 
-    shared = np.concatenate(map_blocks(of_block, row_blocks(len(products.dense_rows), size)))
+    shared = join_blocks(of_block, row_blocks(len(products.dense_rows), size))
     leverage: Floats = shared + absorbed.multiply(products.basis).sum(axis=1)
     return leverage
