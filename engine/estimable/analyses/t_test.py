@@ -23,7 +23,7 @@ from estimable.inference.samples import (
     require_two_levels,
 )
 from estimable.numerics.distributions import satterthwaite_df, t_critical, t_p_value
-from estimable.numerics.groups import Groups, summarize_each
+from estimable.numerics.groups import Groups, summarize_pairs
 from estimable.plots.forest import inference_forest, keys_of
 from estimable.plots.means import group_plots
 
@@ -95,9 +95,7 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
     if paired:
         data.require_rows("A paired test")
         labels, first, second = _pairs(request, data, context)
-        shown = summarize_each([first, second])
-        size = float(np.sqrt((shown.mean**2 + shown.sum_sq / shown.count).sum()))
-        tested = summarize_each([first - second], size)
+        shown, tested = summarize_pairs(first, second)
     else:
         labels, shown, _, _ = read_samples(request, data, context)
         _refuse_more_levels(request, labels)

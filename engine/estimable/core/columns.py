@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.arrays import Bools, Floats, Ints, dot
 from estimable.core.errors import Refusal, quote, unknown_column
 from estimable.core.factor import MISSING, Factor, level_name, natural_order
 from estimable.core.limits import LARGEST_MAGNITUDE
@@ -41,8 +41,7 @@ class NumberColumn:
     @cached_property
     def is_plain(self) -> bool:
         """Surely with no gap, and of a size that float64 can square."""
-        squares = np.einsum("i,i", self.values, self.values)
-        return bool(LARGEST_MAGNITUDE**-2 < squares < LARGEST_MAGNITUDE**2)
+        return LARGEST_MAGNITUDE**-2 < dot(self.values, self.values) < LARGEST_MAGNITUDE**2
 
 
 @record

@@ -59,7 +59,9 @@ class Factor:
 
     def recode(self, new_codes: Sequence[int] | Ints, levels: Sequence[str]) -> "Factor":
         """Send each old level to its new code. Missing stays missing."""
-        lookup = np.append(new_codes, MISSING).astype(np.int32)
+        lookup = np.concatenate([new_codes, [MISSING]]).astype(np.int32)
+        if len(self.codes) > _SAMPLE_ROWS and (lookup[:-1] == np.arange(len(new_codes))).all():
+            return Factor(self.codes.astype(np.int32), tuple(levels))
         return Factor(lookup.take(self.codes), tuple(levels))
 
     def names(self) -> list[str]:
@@ -81,7 +83,7 @@ class Cells:
 def cross(factors: Mapping[str, Factor], n_rows: int) -> Cells:
     """Group rows, none of them missing, by all the factors. No factor gives one cell."""
     if not factors:
-        return Cells(np.zeros(n_rows, dtype=np.intp), min(n_rows, 1), {})
+        return Cells(np.broadcast_to(np.intp(0), n_rows), min(n_rows, 1), {})
     first, *others = factors.values()
     keys, size = first.codes.astype(np.intp), len(first.levels)
     for factor in others:

@@ -9,8 +9,8 @@ from estimable.core.context import Context
 from estimable.core.errors import listing_where
 from estimable.core.table import Count, Key, Number, Table
 from estimable.inference.groups import mean_estimates
-from estimable.numerics.groups import standardized_moments, summarize
-from estimable.numerics.order import arranged, quantile_places, quantiles
+from estimable.numerics.groups import standardized_moments, sum_by_group, summarize
+from estimable.numerics.order import grouped, quantile_places, values_at
 
 _TRIMMED_ONE_IN = 20
 _SHARES = (0, 0.25, 0.5, 0.75, 1)
@@ -53,14 +53,13 @@ def descriptives(
     context: Context,
 ) -> Descriptives:
     """`values` are those present; `missing` counts the others, for each group."""
-    count = np.bincount(codes, minlength=len(missing)) if levels else np.array([len(values)])
-    cuts = count // _TRIMMED_ONE_IN
-    places = np.vstack([quantile_places(count, _SHARES), cuts, count - cuts - 1])
-    ordered, codes = arranged(values, codes, count, places)
-    groups = summarize(ordered, codes, len(count))
+    values, codes = grouped(values, codes, len(missing))
+    groups = summarize(values, codes, len(missing))
     n, sd, means = groups.count, np.sqrt(groups.variance), mean_estimates(groups)
-    low, q1, median, q3, high = quantiles(ordered, count, _SHARES)
-    third, fourth = standardized_moments(ordered, codes, groups)
+    count, cuts = n.astype(np.intp), n // _TRIMMED_ONE_IN
+    places = np.concatenate([quantile_places(count, _SHARES), [cuts, n - cuts - 1]])
+    low, q1, median, q3, high, first, last = values_at(values, count, places)
+    third, fourth = standardized_moments(values, codes, groups, np.where(sd > 0, 1 / sd, 0))
     skewness_se = np.where(n > 2, np.sqrt(6 * n * (n - 1) / ((n - 2) * (n + 1) * (n + 3))), np.nan)
     kurtosis = (n * (n + 1) * fourth / (n - 1) - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3))
     conf_low, conf_high = means.confidence_interval(confidence)
@@ -80,7 +79,7 @@ def descriptives(
         std_error=means.std_error,
         conf_low=conf_low,
         conf_high=conf_high,
-        trimmed_mean=np.minimum(np.maximum(_trimmed_mean(ordered, count), low), high),
+        trimmed_mean=np.minimum(np.maximum(_trimmed_mean(values, codes, n, first, last), low), high),
         median=median,
         variance=groups.variance,
         sd=sd,
@@ -99,13 +98,11 @@ def descriptives(
     )
 
 
-def _trimmed_mean(ordered: Floats, count: Ints) -> Floats:
-    """The two values at the cuts count with the share of them that lies inside."""
-    if not len(ordered):
-        return np.full(len(count), np.nan)
-    cut, whole, stops = count / _TRIMMED_ONE_IN, count // _TRIMMED_ONE_IN, count.cumsum()
-    ends = np.array([stops - count + whole, stops - whole - 1]).clip(0, len(ordered) - 1)
-    first, last = ordered[ends]
-    before_last = np.add.reduceat(ordered, ends.T.ravel())[::2] * (count > 1)
-    mean: Floats = (before_last + last - (cut - whole) * (first + last)) / (count - 2 * cut)
+def _trimmed_mean(values: Floats, codes: Ints, n: Floats, first: Floats, last: Floats) -> Floats:
+    """`first` and `last` stand at the cuts, and count with the share of them that lies inside."""
+    (winsorized,) = sum_by_group(
+        lambda rows, own: [(values[rows].clip(first[own], last[own]) - first[own],)], codes, len(n)
+    )
+    cut = n / _TRIMMED_ONE_IN
+    mean: Floats = first + (winsorized - cut * (last - first)) / (n - 2 * cut)
     return mean

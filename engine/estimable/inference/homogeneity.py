@@ -1,5 +1,7 @@
 """Tests that groups have equal variances."""
 
+from collections.abc import Callable
+from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -7,8 +9,8 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.models.fit import Test
-from estimable.numerics.groups import Groups, summarize
-from estimable.numerics.order import arranged, quantile_places, quantiles
+from estimable.numerics.groups import Groups, standardized_moments, summarize
+from estimable.numerics.order import grouped, quantile_places, values_at
 
 
 def bartlett(groups: Groups) -> Test:
@@ -26,21 +28,22 @@ def homogeneity_tests(
 ) -> dict[str, Test]:
     """`size` is that of the numbers whose differences the values are, if they are."""
     count, classical = groups.count.astype(np.intp), bartlett(groups)
-    ordered, codes = arranged(values, codes, count, quantile_places(count, [0.5]))
-    (medians,) = quantiles(ordered, count, [0.5])
-    from_mean, from_median = ordered - groups.rough_mean.repeat(count), ordered
-    from_mean -= groups.correction.repeat(count)
-    from_median -= medians.repeat(count)
-    squares = from_mean * from_mean
-    squares /= groups.sum_sq.sum() / len(values)
-    excess = float(np.einsum("i,i", squares, squares)) / len(values) - 1
+    values, codes = grouped(values, codes, len(count))
+    (medians,) = values_at(values, count, quantile_places(count, [0.5]))
+    unit = (groups.sum_sq.sum() / len(values)) ** -0.5
+    fourth = standardized_moments(values, codes, groups, np.full(len(count), unit))[1]
+    excess = float(fourth.sum()) / len(values) - 1
     sizes = np.abs(groups.mean) + size
     tests = {
         "bartlett": classical,
         "box": classical._replace(f=classical.f * 2 / excess if excess > 1e-9 else nan),
     }
-    for name, deviations in ("levene", from_mean), ("brown_forsythe", from_median):
-        distances = np.abs(deviations, out=deviations)
+    centres = {
+        "levene": groups.deviations,
+        "brown_forsythe": lambda some, own: some - medians[own],
+    }
+    for name, deviations in centres.items():
+        distances = partial(_distances, values, deviations)
         tests[name] = _equal_means(summarize(distances, codes, len(count), size=sizes))
     if groups.sum_sq.any() and np.isnan(tests["levene"].f):
         context.note(
@@ -49,6 +52,12 @@ def homogeneity_tests(
             "so the tests on these distances are null.",
         )
     return tests
+
+
+def _distances(
+    values: Floats, deviations: Callable[[Floats, Ints | int], Floats], rows: slice, own: Ints | int
+) -> Floats:
+    return np.abs(deviations(values[rows], own))
 
 
 def _equal_means(groups: Groups) -> Test:

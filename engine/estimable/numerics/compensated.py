@@ -5,6 +5,7 @@ import numpy as np
 from estimable.core.arrays import Floats
 
 _SPLITTER = 2.0**27 + 1
+_DIGITS = 53
 
 
 def add(a: Floats, b: Floats) -> tuple[Floats, Floats]:
@@ -21,18 +22,49 @@ def multiply(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return high, a2 * b2 - (((high - a1 * b1) - a2 * b1) - a1 * b2)
 
 
-def total(terms: Floats, axis: int) -> tuple[Floats, Floats]:
-    """Rump's extraction: terms rounded to one coarse grid add up without error, in any order."""
-    largest = np.abs(terms).max(axis=axis, keepdims=True)
-    grid = np.ldexp(1.0, np.frexp(largest * 2 * terms.shape[axis])[1])
+def total(terms: Floats) -> tuple[Floats, Floats]:
+    """Along the first axis. Terms rounded to one coarse grid add up without error (Rump)."""
+    grid = _power_above(np.abs(terms).max(axis=0) * 2 * len(terms))
     coarse = (terms + grid) - grid
-    return coarse.sum(axis=axis), (terms - coarse).sum(axis=axis)
+    return coarse.sum(axis=0), (terms - coarse).sum(axis=0)
 
 
-def dot(a: Floats, b: Floats, axis: int) -> tuple[Floats, Floats]:
-    products, errors = multiply(a, b)
-    high, low = total(products, axis)
-    return high, low + errors.sum(axis=axis)
+class SlicedMatrix:
+    """A matrix in three slices, two of so few digits that BLAS multiplies them exactly (Ozaki)."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self._bits = (_DIGITS - 1 - max(matrix.shape).bit_length()) // 2
+        self._largest = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+        self._bounds = _power_above(self._largest)
+        self._slices = self._slice(matrix, self._bounds[:, None])
+
+    def times(self, vector: Floats) -> tuple[Floats, Floats]:
+        own = self._slice(vector, _power_above(np.abs(vector).max()))
+        return _joined(own @ self._slices.mT)
+
+    def transposed_times(self, vector: Floats) -> tuple[Floats, Floats]:
+        bound = _power_above(2 * np.abs(vector * self._largest).max())
+        return _joined(self._slice(vector, bound / self._bounds) @ self._slices)
+
+    def _slice(self, values: Floats, bounds: Floats) -> Floats:
+        slices, rest = np.empty((3, *values.shape)), values
+        for number, part in enumerate(slices[:2], 1):
+            grid = bounds * 2.0 ** (_DIGITS - number * self._bits)
+            np.add(rest, grid, out=part)
+            part -= grid
+            rest = np.subtract(rest, part, out=slices[2])
+        return slices
+
+
+def _joined(products: Floats) -> tuple[Floats, Floats]:
+    """Of each slice with each. Only the three largest need care."""
+    high, low = add(products[0, 0], products[0, 1] + products[1, 0])
+    return high, low + (products[0, 2] + products[1, 1:].sum(axis=0) + products[2].sum(axis=0))
+
+
+def _power_above(values: Floats) -> Floats:
+    powers: Floats = np.ldexp(1.0, np.frexp(values)[1])
+    return powers
 
 
 def _halves(a: Floats) -> tuple[Floats, Floats]:

@@ -148,10 +148,10 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
     tolerance = yardstick * (1e-13 if n_rows * width <= _CHEAP_REFINEMENT else 1e-9)
     if (error <= tolerance).all():
         return solution
-    coefficients, blocks = solution.coefficients, row_blocks(n_rows, 8 * width)
+    coefficients, blocks = solution.coefficients, row_blocks(n_rows, 4 * width)
     for _ in range(_REFINEMENT_STEPS):
         parts = map_blocks(partial(_gradient, rows, coefficients), blocks)
-        gradient = np.add(*compensated.total(np.concatenate([part[0] for part in parts]), axis=0))
+        gradient = np.add(*compensated.total(np.concatenate([part[0] for part in parts])))
         step = gradient @ inverse
         sum_sq = max(sum(part[1] for part in parts) - float(step @ step), 0.0)
         if not np.isfinite(sum_sq):
@@ -165,12 +165,13 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
 def _gradient(rows: Rows, coefficients: Floats, block: slice) -> tuple[Floats, float]:
     """X'Wr as two rows that add up to it, and r'Wr."""
     columns, response, weights = rows(block)
-    fitted, fitted_low = compensated.dot(columns, coefficients[:, None], axis=0)
+    sliced = compensated.SlicedMatrix(columns)
+    fitted, fitted_low = sliced.transposed_times(coefficients)
     residual, low = compensated.add(response, -fitted)
     residual, low = compensated.add(residual, low - fitted_low)
     weighted = residual
     if weights is not None:
         weighted, rounding = compensated.multiply(residual, weights)
         low = low * weights + rounding
-    gradient, gradient_low = compensated.dot(columns, weighted, axis=1)
+    gradient, gradient_low = sliced.times(weighted)
     return np.array([gradient, gradient_low + columns @ low]), float(residual @ weighted)

@@ -1,70 +1,65 @@
 """Order statistics by group."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from math import ceil, floor, sqrt
 
 import numpy as np
 
-from estimable.core.arrays import Floats, Ints, stretches
-from estimable.numerics.blocks import map_blocks
+from estimable.core.arrays import Floats, Ints
 
-_SORTED_ROWS, _THREADED_ROWS = 4_096, 100_000
-
-
-def arranged(values: Floats, codes: Ints, count: Ints, places: Ints) -> tuple[Floats, Ints]:
-    """The groups one after the other, and the codes in that order.
-
-    Each group is in order as far as its `places` (any number, groups) go: there stands what
-    sorting would put there, with nothing larger before it and nothing smaller after.
-    """
-    if len(count) == 1:
-        ordered = values.copy()
-    else:
-        each = np.arange(len(count), dtype=np.min_scalar_type(-len(count)))
-        ordered = values.take(np.argsort(codes.astype(each.dtype), kind="stable"))
-        codes = each.repeat(count)
-    stops = count.cumsum()
-
-    def settle(groups: slice) -> None:
-        for group in range(groups.start, groups.stop):
-            _settle(ordered[stops[group] - count[group] : stops[group]], places[:, group])
-
-    at_once = max(_THREADED_ROWS * len(count) // max(len(values), 1), 1)
-    map_blocks(settle, stretches(0, len(count), at_once))
-    return ordered, codes
+_SORTED_ROWS = 8_192
+_MARGIN = 3  # standard errors of a place in the sample
 
 
-def quantile_places(count: Ints, shares: Sequence[float]) -> Ints:
-    """The places on which `quantiles` draws."""
-    place = _place(count, shares)
-    return np.concatenate([np.floor(place), np.ceil(place)]).astype(np.intp)
+def grouped(values: Floats, codes: Ints, n_groups: int) -> tuple[Floats, Ints]:
+    """The groups one after the other, and the codes in that order."""
+    if n_groups == 1:
+        return values, codes
+    codes = codes.astype(np.min_scalar_type(-n_groups))  # narrow integers get a radix sort
+    order = codes.argsort(kind="stable")
+    return values.take(order), codes.take(order)
 
 
-def quantiles(ordered: Floats, count: Ints, shares: Sequence[float]) -> Floats:
-    """(shares, groups) of `arranged` values, at (n + 1)·share: R's type 6, and SPSS's rule."""
-    if not len(ordered):
-        return np.full((len(shares), len(count)), np.nan)
-    place = _place(count, shares)
-    below, start = place.astype(np.intp), count.cumsum() - count
-    low = ordered.take(start + below, mode="clip")
-    high = ordered.take(start + below + (place > below), mode="clip")
-    return np.where(count > 0, low + (place - below) * (high - low), np.nan)
-
-
-def _place(count: Ints, shares: Sequence[float]) -> Floats:
+def quantile_places(count: Ints, shares: Sequence[float]) -> Floats:
+    """(shares, groups), at (n + 1)·share: R's type 6, and SPSS's rule."""
     place: Floats = np.multiply.outer(shares, count + 1.0)
     return np.minimum(np.maximum(place, 1), count) - 1
 
 
-def _settle(values: Floats, places: Iterable[int]) -> None:
-    """One place at a time: numpy has no vector code for several."""
-    if len(values) <= _SORTED_ROWS:
-        values.sort()
-    elif inside := [place for place in places if 0 <= place < len(values)]:
-        cut = min(inside, key=lambda place: abs(2 * place - len(values)))
-        if cut in (0, len(values) - 1):
-            extreme = int(values.argmax() if cut else values.argmin())
-            values[[cut, extreme]] = values[[extreme, cut]]
-        else:
-            values.partition(cut)
-        _settle(values[:cut], inside)
-        _settle(values[cut + 1 :], [place - cut - 1 for place in inside])
+def values_at(values: Floats, count: Ints, places: Floats) -> Floats:
+    """What sorting each of the `grouped` values would put at its places, or between two."""
+    if not len(values):
+        return np.full(places.shape, np.nan)
+    stops, is_large = count.cumsum(), count > _SORTED_ROWS
+    starts, whole = stops - count, places.astype(np.intp)
+    ordered = values if is_large.all() else values.copy()
+    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+        if stop - start <= _SORTED_ROWS:
+            ordered[start:stop].sort()
+    first = starts + whole
+    low, high = ordered.take(first, mode="clip"), ordered.take(first + (places > whole), mode="clip")
+    for group in is_large.nonzero()[0].tolist():
+        own = values[starts[group] : stops[group]]
+        sample = np.sort(own[:: int(len(own) ** 0.35) | 1])
+        for i, place in enumerate(places[:, group].tolist()):
+            low[i, group], high[i, group] = _around(place, own, sample)
+    return np.where(count > 0, low + (places - whole) * (high - low), np.nan)
+
+
+def _around(place: float, values: Floats, sample: Floats) -> tuple[float, float]:
+    """The values either side of a place, from the few that a sorted sample leaves in question."""
+    below, above, n = floor(place), ceil(place), len(values)
+    if place in (0, n - 1):
+        extreme = values.max() if place else values.min()
+        return extreme, extreme
+    expected = place / n * len(sample)
+    margin = _MARGIN * sqrt(expected * (1 - place / n)) + 2
+    low, high = sample.take([floor(expected - margin), ceil(expected + margin)], mode="clip")
+    inside = values >= low
+    passed = n - np.count_nonzero(inside)
+    inside &= values <= high
+    near = values.compress(inside)
+    if not passed <= below <= above < passed + len(near):  # the sample misled
+        near, passed = values.copy(), 0
+    near.partition(below - passed)
+    return near[below - passed], near[above - passed :].min()
