@@ -27,7 +27,8 @@ class Race:
     target: float
     """How many times faster than the fastest peer we must be."""
     rounds: int = 5
-    tolerance: float = 1e-6
+    tolerance: float | tuple = 1e-6
+    """As a share of the largest figure: one for all, or one for each."""
     also: dict = field(default_factory=dict)
     """Further targets against single peers."""
 
@@ -50,8 +51,8 @@ def run(race):
             figures = np.ravel(outcome.figures() if callable(outcome.figures) else outcome.figures)
             if name == "ours":
                 expected = figures
-            gap = np.abs(figures - expected).max() / np.abs(expected).max()
-            assert gap <= race.tolerance, f"{race.name}: {name} differs by {gap:.2g}"
+            gap = np.abs(figures - expected) / np.abs(expected).max()
+            assert (gap <= race.tolerance).all(), f"{race.name}: {name} differs by {gap.max():.2g}"
     medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
     targets = [(min(race.peers, key=medians.get), race.target), *race.also.items()]
     return [(race.name, medians["ours"], peer, medians[peer], target) for peer, target in targets]
@@ -67,9 +68,9 @@ class Service:
     def __init__(self, port):
         self.port = port
 
-    def send(self, path, body, kind="application/json", method="POST"):
+    def send(self, path, body, kind="application/json", method="POST", **headers):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, blocksize=1 << 20)
-        connection.request(method, path, body, {"Content-Type": kind})
+        connection.request(method, path, body, {"Content-Type": kind} | headers)
         reply = connection.getresponse()
         content = reply.read()
         connection.close()
@@ -104,6 +105,7 @@ def listening(command, env=None):
             for _ in range(600):
                 if _answers(port):
                     break
+                assert server.poll() is None, f"{' '.join(command)} {port} did not start"
                 time.sleep(0.05)
             yield Service(port)
         finally:
@@ -129,10 +131,15 @@ class R:
 
     def run(self, code):
         print(" ".join(code.split()), file=self.process.stdin, flush=True)
-        return Timed(**json.loads(self.process.stdout.readline()))
+        reply = self.process.stdout.readline()
+        assert reply, f"R stopped at: {code}"
+        return Timed(**json.loads(reply))
 
     def runner(self, code):
         return lambda: self.run(code)
+
+    def source(self, path):
+        self.run(f"source({json.dumps(str(path))}); 0")
 
     def load(self, frame):
         """As `d`."""

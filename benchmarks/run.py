@@ -1,4 +1,7 @@
-"""Races each workload against its peers: `make bench`, or `make bench WORKLOADS="ols tukey"`."""
+"""Races each workload against its peers: `make bench`, or `make bench WORKLOADS="ols tukey"`.
+
+`catalog:posthoc` runs only those races of `catalog` whose names contain `posthoc`.
+"""
 
 import os
 import shutil
@@ -10,9 +13,19 @@ from harness import R, estimable_command, listening, run
 from workloads import ON_REQUEST, WORKLOADS
 
 
+def report(label, ours, peer, theirs, target):
+    """Prints a row, and tells whether it misses its target."""
+    short = theirs / ours < target
+    times = f"{1e3 * ours:.4g} | {peer} | {1e3 * theirs:.5g}"
+    verdict = f"{theirs / ours:.3g} | {target:.3g}{' missed' * short}"
+    print(f"| {label} | {times} | {verdict} |", flush=True)
+    return short
+
+
 def main(names):
     known = WORKLOADS | ON_REQUEST
-    if unknown := set(names) - set(known):
+    chosen = [name.partition(":")[::2] for name in names or WORKLOADS]
+    if unknown := {name for name, _ in chosen} - set(known):
         sys.exit(f"No workload {', '.join(unknown)}. There are: {', '.join(known)}.")
     if not shutil.which("Rscript"):
         sys.exit("The peers need Rscript on the PATH; docs/speed.md says how to install it.")
@@ -23,14 +36,12 @@ def main(names):
     with tempfile.TemporaryDirectory() as folder:
         r = R(folder)
         with listening(estimable_command(), os.environ | {"ESTIMABLE_DATA_DIR": folder}) as service:
-            for name in names or WORKLOADS:
-                for race in known[name](service, r):
-                    for label, ours, peer, theirs, target in run(race):
-                        short = theirs / ours < target
-                        missed += short
-                        times = f"{1e3 * ours:.4g} | {peer} | {1e3 * theirs:.5g}"
-                        verdict = f"{theirs / ours:.3g} | {target:.3g}{' missed' * short}"
-                        print(f"| {label} | {times} | {verdict} |", flush=True)
+            for name, part in chosen:
+                races = (race for race in known[name](service, r) if part in race.name)
+                verdicts = [report(*row) for race in races for row in run(race)]
+                if not verdicts:
+                    sys.exit(f"No race of {name} has {part!r} in its name.")
+                missed += sum(verdicts)
         r.close()
     return missed
 

@@ -1,6 +1,15 @@
 """Each workload takes the service and the R session, and yields its races."""
 
-from workloads import awkward, generalized, linear, random_effects, resampling, service
+from workloads import (
+    awkward,
+    catalog,
+    delivery,
+    generalized,
+    linear,
+    random_effects,
+    resampling,
+    service,
+)
 
 WORKLOADS = {
     "small": service.small,
@@ -17,4 +26,10 @@ WORKLOADS = {
     "bootstrap": resampling.bootstrap,
     "simulation": resampling.simulation,
 }
-ON_REQUEST = {"shapes": awkward.shapes, "splits": awkward.splits}
+ON_REQUEST = {
+    "shapes": awkward.shapes,
+    "splits": awkward.splits,
+    "catalog": catalog.catalog,
+    "interfaces": delivery.interfaces,
+    "renderings": delivery.renderings,
+}
