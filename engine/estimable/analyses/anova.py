@@ -18,7 +18,7 @@ from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
 from estimable.models.model import summarize_cells
-from estimable.models.request import Clustered, GroupsRequest
+from estimable.models.request import GroupsRequest
 from estimable.models.summaries import FitSummary, RandomEffects, Totals
 from estimable.plots.means import cell_plots
 
@@ -35,7 +35,7 @@ class UnequalVarianceTests(NamedTests):
 class AnovaTables(Tables):
     anova: TermTests
     totals: Totals | None
-    fit: FitSummary
+    fit: FitSummary | None
     random: RandomEffects | None
     cells: GroupMeans | None
     sphericity: Sphericity | None
@@ -51,8 +51,8 @@ def anova(request: AnovaRequest, data: Dataset, context: Context) -> AnovaTables
         context.plots |= cell_plots(fit, request.at, request.confidence)
     return AnovaTables(
         anova=term_tests(fit, request.ss_type, request.at, context),
-        totals=sums.table(fit.model.n) if sums else None,
-        fit=fit.summary(),
+        totals=sums.table(fit.model.n) if sums and context.wants("totals") else None,
+        fit=fit.summary() if context.wants("fit") else None,
         random=fit.random_effects(),
         cells=_cells(fit, request.confidence, context)
         if context.wants("cells", "levels")
@@ -66,7 +66,7 @@ def anova(request: AnovaRequest, data: Dataset, context: Context) -> AnovaTables
 
 def _cells(fit: Fit, confidence: float, context: Context) -> GroupMeans | None:
     model = fit.model
-    if not fit.design.factors or model.is_multinomial:
+    if not fit.design.factors or fit.observed is None:
         return None
     if fit.design.offsets:
         groups = summarize_cells(model.frame, model.y, model.cells, model.weights)
@@ -77,9 +77,7 @@ def _cells(fit: Fit, confidence: float, context: Context) -> GroupMeans | None:
 
 def _unequal_variances(fit: Fit, context: Context) -> UnequalVarianceTests | None:
     model, design = fit.model, fit.design
-    extras = (
-        design.offsets or model.weights is not None or isinstance(model.options.vcov, Clustered)
-    )
+    extras = design.offsets or model.weights is not None or not fit.has_independent_rows
     if len(design.predictors) != 1 or design.covariates or extras:
         return None
     note_degenerate(model.groups, context.label_cells(model.cells.factors), context)

@@ -1,5 +1,5 @@
-from dataclasses import dataclass, replace
-from math import nan
+from dataclasses import replace
+from math import inf, isnan, nan
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.keyed import OneOrKeyed
-from estimable.core.records import cached_property
+from estimable.core.records import cached_property, record
 from estimable.core.request import Fields, Measurement, OneOrMore, ResponseRequest, distinct
 from estimable.core.table import Count, CountKey, Key, Number, Table, Tables, Text
 from estimable.design.expressions import Chain
@@ -106,7 +106,7 @@ class CalibrationTables(Tables):
     unknowns: Concentrations | None
 
 
-@dataclass(frozen=True)
+@record
 class _Curve:
     fit: LinearFit
     powers: list[int]
@@ -120,6 +120,10 @@ class _Curve:
         noise = 4 * EPSILON * solution.size * row_norms(solution.inverse)
         known[self.powers] = solution.coefficients * (np.abs(solution.coefficients) > noise)
         return known
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        return float(self.standards.min()), float(self.standards.max())
 
     def slope(self, x: Floats) -> Floats:
         slope: Floats = self.coefficients[1] + 2 * self.coefficients[2] * x
@@ -152,18 +156,20 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
     """Fit a standard curve, and read concentrations from it."""
     curve = _fit_curve(request, data, context)
     fit, nominal = curve.fit, curve.standards
-    test = lack_of_fit(fit.model, fit.residuals, fit.solution.rank, context)
+    test = lack_of_fit(fit.model, fit.solution, context)
     rows, back = fit.model.frame.row_numbers(), curve.invert(fit.model.y)
     _note_unreached([f"row {row}" for row in rows[np.isnan(back)].tolist()], context)
     unknowns = request.unknowns if isinstance(request.unknowns, list) else None
-    limits = _limits(curve, context)
+    unit, source = _limit_unit(curve, context)
     tables = CalibrationTables(
         coefficients=coefficient_table(fit, request.confidence, context),
         fit=fit.summary(),
         tests=LackOfFit.of({"lack_of_fit": test} if test else {}),
         standards=Standards(row=rows, back_calculated=back, recovery=100 * back / nominal),
-        limits=limits,
-        unknowns=_concentrations(curve, limits, unknowns, request.confidence, context)
+        limits=DetectionLimits(
+            lod=_DETECTION * unit, loq=_QUANTITATION * unit, sigma_source=source
+        ),
+        unknowns=_concentrations(curve, unit, unknowns, request.confidence, context)
         if unknowns
         else None,
     )
@@ -199,7 +205,7 @@ def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> 
         raise Refusal("insufficient_data", detail)
     remarked(fit, context)
     curve = _Curve(fit, powers, x, power)
-    if np.sign(curve.slope(np.array([x.min(), x.max()]))).prod() < 0:
+    if request.degree > 1 and np.sign(curve.slope(np.array(curve.span))).prod() < 0:
         context.note(
             "not_monotone",
             "The curve turns within the standards' range, so a reading may have two "
@@ -208,7 +214,8 @@ def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> 
     return curve
 
 
-def _limits(curve: _Curve, context: Context) -> DetectionLimits:
+def _limit_unit(curve: _Curve, context: Context) -> tuple[float, str | None]:
+    """The SD of a blank as a concentration, of which the limits are multiples; and its source."""
     fit, source = curve.fit, "intercept_se" if curve.weight_power else "residual_sd"
     sigma = np.sqrt(fit.covariance.dispersion)
     if curve.weight_power and 0 in curve.powers:
@@ -218,16 +225,15 @@ def _limits(curve: _Curve, context: Context) -> DetectionLimits:
             "not_estimable",
             "A weighted curve without an intercept has no SD at zero, so no limits.",
         )
-        return DetectionLimits(lod=None, loq=None, sigma_source=None)
+        return nan, None
     if not (slope := curve.coefficients[1]):
         context.note("not_estimable", "The curve is flat at zero, so it has no limits.")
-    unit = float(sigma / np.abs(slope))
-    return DetectionLimits(lod=_DETECTION * unit, loq=_QUANTITATION * unit, sigma_source=source)
+    return float(sigma / np.abs(slope)), source
 
 
 def _concentrations(
     curve: _Curve,
-    limits: DetectionLimits,
+    unit: float,
     unknowns: list[Unknown],
     confidence: float,
     context: Context,
@@ -245,32 +251,28 @@ def _concentrations(
     _note_unreached(names[np.isnan(x) & (counts > 0)].tolist(), context)
     if unbounded := names[np.isinf(errors)].tolist():
         context.note("not_estimable", f"The curve sets no bound to {listing(unbounded)}.")
-    low, high = curve.standards.min(), curve.standards.max()
+    low, high = curve.span
     for outside, where, advice in [
         (x < low, f"Below the lowest standard, {low:g}", "Concentrate the sample, or add lower"),
         (x > high, f"Above the highest standard, {high:g}", "Dilute the sample, or add higher"),
     ]:
-        if outside.any():
-            found = listing(names[outside].tolist())
-            context.note("extrapolation", f"{where}: {found}. {advice} standards.")
+        if found := names[outside].tolist():
+            context.note("extrapolation", f"{where}: {listing(found)}. {advice} standards.")
     return Concentrations(
         name=names.tolist(),
         readings=counts,
-        flag=_flags(x, limits, low, high),
+        flag=[_flag(own, unit, low, high) for own in x.tolist()],
         **Estimates(x, errors, curve.fit.df_residual).columns(confidence),
     )
 
 
-def _flags(x: Floats, limits: DetectionLimits, low: float, high: float) -> list[str | None]:
+def _flag(x: float, unit: float, low: float, high: float) -> str | None:
     """The first that applies."""
-    applies = {
-        "below_lod": x < limits.numbers("lod"),
-        "below_loq": x < limits.numbers("loq"),
-        "below_range": x < low,
-        "above_range": x > high,
-        "in_range": ~np.isnan(x),
-    }
-    return [flag or None for flag in np.select(list(applies.values()), list(applies), "").tolist()]
+    bounds = {"below_lod": _DETECTION * unit, "below_loq": _QUANTITATION * unit, "below_range": low}
+    for flag, bound in bounds.items():
+        if x < bound < inf:
+            return flag
+    return None if isnan(x) else "above_range" if x > high else "in_range"
 
 
 def _note_unreached(names: list[str], context: Context) -> None:

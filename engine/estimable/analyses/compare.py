@@ -77,7 +77,6 @@ def compare(request: CompareRequest, data: Dataset, context: Context) -> Compare
     # Restricted likelihoods of different fixed terms are of different data.
     options = request.model_copy(update={"estimation": "ml", "df_method": "asymptotic"})
     models = bind(options, request.formulas_to_fit(), data, context)
-    mixed = any(model.random for model in models)
     fits = [remarked(fit_model(model), context) for model in models]
     largest = max(fits, key=lambda fit: (bool(fit.model.random), fit.parameters))
     tests = [None, *(_test(i, *pair, largest, context) for i, pair in enumerate(pairwise(fits), 1))]
@@ -88,7 +87,7 @@ def compare(request: CompareRequest, data: Dataset, context: Context) -> Compare
         tested = (
             (test.df, test.sum_sq, test.name, test.statistic, test.p_value) if test else [None] * 5
         )
-        deviance = -2 * fit.log_likelihood if mixed else fit.deviance
+        deviance = largest.deviance_of(fit)
         rows.append((number, formula, fit.df_residual, deviance, *tested, *fit.criteria().values()))
     return CompareTables(comparison=ModelComparison.of_rows(rows))
 

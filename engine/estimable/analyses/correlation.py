@@ -84,7 +84,8 @@ def correlation(request: CorrelationRequest, data: Dataset, context: Context) ->
     if df.max() < 1:
         detail = f"A correlation's test needs {3 + len(request.given)} complete rows. Add rows."
         raise Refusal("insufficient_data", detail)
-    r = products / (np.sqrt(scatter.squares[x, y]) * np.sqrt(scatter.squares[y, x]))
+    spreads = np.sqrt(scatter.squares)
+    r = products / (spreads * spreads.T)[x, y]
     perfect = np.abs(r) > _PERFECT
     r[perfect] = np.sign(r[perfect])
     testable = np.where(perfect | (df < 1), np.nan, r)
@@ -97,7 +98,7 @@ def correlation(request: CorrelationRequest, data: Dataset, context: Context) ->
     )
 
     def note(code: str, pairs: Bools, reason: str) -> None:
-        if not pairs.any():
+        if not np.count_nonzero(pairs):
             return
         names = [
             f"{request.columns[x[i]]} and {request.columns[y[i]]}" for i in np.flatnonzero(pairs)

@@ -1,6 +1,6 @@
 """What an analysis tells its caller besides its tables, and what it may ask of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, product
 from typing import TYPE_CHECKING, TypeVar
@@ -32,10 +32,19 @@ class Host:
 
 
 @dataclass
+class Batch:
+    """Some of a request's `responses`, on the same rows. They may share work."""
+
+    responses: Sequence[str]
+    shared: object = None
+
+
+@dataclass
 class Context:
     wanted: frozenset[str] = frozenset()
     host: Host = field(default_factory=Host)
     split: str | None = None
+    batch: Batch | None = None
     notes: list[Note] = field(default_factory=list)
     levels: dict[tuple[str, str], str] = field(default_factory=dict)
     """The value of each factor in each joined label that the result holds."""

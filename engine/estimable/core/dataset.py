@@ -178,8 +178,8 @@ class Dataset:
     def _check_range(self, name: str, values: Floats) -> Bools | None:
         """Refuse what float64 cannot square, and find the missing rows."""
         missing = np.isnan(values)
-        if not missing.all():
-            largest = max(np.nanmax(values), -np.nanmin(values))
+        if (count := np.count_nonzero(missing)) < len(values):
+            largest = max(np.fmax.reduce(values), -np.fmin.reduce(values))
             if largest and not 1 / LARGEST_MAGNITUDE <= largest <= LARGEST_MAGNITUDE:
                 row = int(np.nanargmax(np.abs(values)))
                 raise Refusal(
@@ -188,7 +188,7 @@ class Dataset:
                     f"column's largest value must lie between {1 / LARGEST_MAGNITUDE:g} and "
                     f"{LARGEST_MAGNITUDE:g} in size. Correct it, or change the column's unit.",
                 )
-        return missing if missing.any() else None
+        return missing if count else None
 
     def _text_factor(
         self, name: str, column: TextColumn, declared: Sequence[Level], sort: bool

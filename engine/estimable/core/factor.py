@@ -83,7 +83,8 @@ class Cells:
 def cross(factors: Mapping[str, Factor], n_rows: int) -> Cells:
     """Group rows, none of them missing, by all the factors. No factor gives one cell."""
     if not factors:
-        return Cells(np.broadcast_to(np.intp(0), n_rows), min(n_rows, 1), {})
+        zeros: Ints = np.ndarray(n_rows, np.intp, bytes(8), strides=(0,))  # all in one place
+        return Cells(zeros, min(n_rows, 1), {})
     first, *others = factors.values()
     keys, size = first.codes.astype(np.intp), len(first.levels)
     for factor in others:

@@ -1,13 +1,14 @@
 """One request as many: its cells and responses, each answered alone, and the answers joined."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from estimable.core import limits
 from estimable.core.arrays import Ints
-from estimable.core.context import Context, Host
+from estimable.core.context import Batch, Context, Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import rows_by_code
@@ -19,6 +20,8 @@ from estimable.core.table import Table, Text
 
 _Request = TypeVar("_Request", bound=DataRequest)
 Outcomes = dict[str, Result | Refusal]
+
+_BATCH_SIZE = 64
 
 
 class Splits(Table):
@@ -32,8 +35,8 @@ class Split(NamedTuple):
     """One independent part of a request."""
 
     label: str
-    rows: Ints | None
-    response: str | None
+    cell: int
+    response: int
 
 
 class _WithinSplit(Host):
@@ -52,17 +55,22 @@ def answer_splits(
     data: Dataset,
     context: Context,
 ) -> Outcomes:
-    splits = _splits(request, data, context)
+    cells, splits = _splits(request, data, context)
+    host, responses = _WithinSplit(context.host), request.responses
+
+    @lru_cache(maxsize=1)
+    def part(cell: int, batch: int) -> tuple[Dataset, Batch | None]:
+        some = responses[batch * _BATCH_SIZE : (batch + 1) * _BATCH_SIZE]
+        return data.take(cells[cell]) if cells else data, Batch(some) if len(some) > 1 else None
 
     def outcome(number: int) -> Result | Refusal:
-        label, rows, response = splits[number]
-        own = Context(context.wanted, _WithinSplit(context.host), label)
+        label, cell, response = splits[number]
         try:
-            part = data if rows is None else data.take(rows)
-            asked = request.for_split(label, response)
+            rows, batch = part(cell, response // _BATCH_SIZE)
+            asked = request.for_split(label, responses[response] if responses else None)
             if number >= limits.PLOTTED_SPLITS and asked.plots:
                 asked = asked.model_copy(update={"plots": False})
-            return answer(asked, part, own)
+            return answer(asked, rows, Context(context.wanted, host, label, batch))
         except Refusal as refusal:
             return refusal.with_traceback(None)
 
@@ -96,12 +104,11 @@ def joined(
             notes += outcome.notes
     tables: dict[str, Table | None] = {}
     for name, table_type in table_types.items():
-        parts = [shared.get(name)] if context.wants(name) else []
-        for label, result in results.items():
-            if (table := result.tables[name]) is not None:
-                parts.append(replace(table, split=label))
-        found = [part for part in parts if part is not None]
-        tables[name] = table_type.concatenate(found) if found else None
+        parts: dict[str | None, Table | None] = {None: shared.get(name)}
+        parts |= {label: result.tables[name] for label, result in results.items()}
+        found = {label: part for label, part in parts.items() if part is not None}
+        is_shown = found and context.wants(name)
+        tables[name] = table_type.concatenate(found.values(), list(found)) if is_shown else None
     # A failed split is never hidden, whichever tables were asked for.
     status = ["failed" if code else "ok" for code in codes]
     tables["splits"] = Splits(split=list(outcomes), status=status, code=codes)
@@ -109,27 +116,29 @@ def joined(
     sections: list[Section] = []
     summary: list[str] = []
     for label, result in results.items():
-        plots |= {f"{label}: {name}": plot for name, plot in result.plots.items()}
-        sections += [replace(section, split=label) for section in result.sections]
-        summary += [f"{label}: {sentence}" for sentence in result.summary]
+        if result.plots or result.sections:
+            plots |= {f"{label}: {name}": plot for name, plot in result.plots.items()}
+            sections += [replace(section, split=label) for section in result.sections]
+            summary += [f"{label}: {sentence}" for sentence in result.summary]
     return Result(analysis, tables, notes, plots, sections, summary)
 
 
-def _splits(request: DataRequest, data: Dataset, context: Context) -> list[Split]:
+def _splits(
+    request: DataRequest, data: Dataset, context: Context
+) -> tuple[list[Ints], list[Split]]:
+    """With the rows of each cell of `split_by`."""
     if request.responses and data.is_summary:
         raise Refusal("invalid_request", "`summary` data have one response only.", "/responses")
     if not request.split_by:
         limits.SPLITS.check(len(request.responses))
-        return [Split(name, None, name) for name in request.responses]
+        return [], [Split(name, 0, number) for number, name in enumerate(request.responses)]
     declared = {name: request.declared_levels(name) for name in request.split_by}
     frame = complete_rows(data, [], declared, context)
     cells = frame.cells(request.split_by)
     limits.SPLITS.check(cells.count * max(len(request.responses), 1))
-    places = frame.places()
-    groups = [places[own] for own in rows_by_code(cells.codes)]
-    responses: Sequence[str | None] = [*request.responses] or [None]
-    return [
-        Split(label if response is None else f"{label}:{response}", rows, response)
-        for label, rows in zip(context.label_cells(cells.factors), groups, strict=True)
-        for response in responses
+    places, endings = frame.places(), [f":{name}" for name in request.responses] or [""]
+    return [places[own] for own in rows_by_code(cells.codes)], [
+        Split(label + ending, cell, number)
+        for cell, label in enumerate(context.label_cells(cells.factors))
+        for number, ending in enumerate(endings)
     ]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
+from operator import attrgetter
+from types import NoneType
 from typing import (
     Annotated,
     Any,
@@ -99,20 +101,26 @@ class Table(_Record):
         return cls(**dict(zip(names, columns, strict=True)))
 
     @classmethod
-    def concatenate(cls, tables: Iterable[Self]) -> Self:
+    def concatenate(cls, tables: Iterable[Self], splits: Sequence[str | None] = ()) -> Self:
+        """`splits` names each table's split."""
         tables = list(tables)
-        if len(tables) == 1:
+        if len(tables) == 1 and not splits:
             return tables[0]
-        lengths = [len(table) for table in tables]
+        lengths = list(map(len, tables))
         columns: dict[str, Any] = {}
         for name in cls.kinds:
-            parts = [getattr(table, name) for table in tables]
-            if parts and all(isinstance(part, np.ndarray) for part in parts):
+            parts: list[Any] = [
+                *(splits if splits and name == "split" else map(attrgetter(name), tables))
+            ]
+            forms = set(map(type, parts))
+            if forms == {np.ndarray}:
                 columns[name] = np.concatenate(parts)
-            elif not parts or any(part is not None for part in parts):
+            elif forms <= {list, tuple}:
+                columns[name] = list(chain.from_iterable(parts))
+            elif forms != {NoneType} or name == "split":
                 columns[name] = list(chain.from_iterable(map(_cells, parts, lengths)))
             else:
-                columns[name] = [None] * sum(lengths) if name == "split" else None
+                columns[name] = None
         return cls(**columns)
 
 

@@ -32,11 +32,11 @@ class Term:
     start: int
     width: int
 
-    @property
+    @cached_property
     def label(self) -> str:
         return ":".join(predictor.label for predictor in self.predictors) or "(Intercept)"
 
-    @property
+    @cached_property
     def columns(self) -> slice:
         return slice(self.start, self.start + self.width)
 
@@ -70,6 +70,7 @@ class Term:
             columns = part
         return 1.0 if columns is None else columns
 
+    @cached_property
     def column_labels(self) -> list[str | None]:
         """None for a column that pads a parent with fewer children than the others."""
         if not self.predictors:
@@ -143,11 +144,11 @@ class Design:
             limits.DESIGN_COLUMNS.check(start, "The model")
         return cls(tuple(built), tuple(predictors), tuple(offsets))
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.terms[-1].columns.stop if self.terms else 0
 
-    @property
+    @cached_property
     def has_intercept(self) -> bool:
         return bool(self.terms) and not self.terms[0].predictors
 
@@ -182,7 +183,7 @@ class Design:
         return Memo(16) if self.width <= SHARED_WIDTH and not self.numeric_columns else None
 
     def column_labels(self) -> list[str | None]:
-        return [label for term in self.terms for label in term.column_labels()]
+        return [label for term in self.terms for label in term.column_labels]
 
     def encode(self, frame: Frame, out: Floats | None = None, less: Floats | None = None) -> Floats:
         """The design matrix, transposed: (columns, rows). `less` is taken from each column."""

@@ -64,8 +64,9 @@ class LinearFunctions:
         """The diagonal of (L·left)(L·right)'. By default `right` is `left`."""
         matrix: Any = self.matrix
         # Coefficients and the means of many levels each weigh only a few columns.
-        if matrix.shape[1] > _WIDE and np.count_nonzero(matrix) < _SPARSE * matrix.size:
-            matrix = sparse.csr_array(matrix)
+        if matrix.shape[1] > _WIDE and np.count_nonzero(used := matrix != 0) < _SPARSE * used.size:
+            places = np.divmod(np.flatnonzero(used), matrix.shape[1])
+            matrix = sparse.csr_array((matrix[places], places), matrix.shape)
         a = matrix @ left
         b = a if right is None else matrix @ right
         if self.pairs is None:

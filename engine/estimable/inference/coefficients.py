@@ -36,11 +36,13 @@ class CoefficientCovariance(Table):
 def coefficient_functions(fit: Fit) -> tuple[LinearFunctions, Ints]:
     """A function for each coefficient that has a name, and which coefficients those are."""
     names = fit.coefficient_names()
-    shown = np.flatnonzero([label is not None for _, label in names])
+    shown = np.array([place for place, (_, label) in enumerate(names) if label], np.intp)
     labels = [
         label if outcome is None else f"{outcome}:{label}" for outcome, label in names if label
     ]
-    return LinearFunctions(np.eye(len(names))[shown], labels=labels), shown
+    matrix = np.zeros((len(shown), len(names)))
+    matrix[np.arange(len(shown)), shown] = 1
+    return LinearFunctions(matrix, labels=labels), shown
 
 
 def coefficient_table(

@@ -36,7 +36,8 @@ def term_hypotheses(
     if ss_type == 3:
         key = "Type III" if fit.structure.is_full_rank else None
         return fit.design.recall(key, lambda: list(hypotheses.partial(fit, at, context)))
-    return list(hypotheses.sequential(fit) if ss_type == 1 else hypotheses.marginal(fit))
+    of_type = hypotheses.sequential if ss_type == 1 else hypotheses.marginal
+    return fit.covariance.recall(ss_type, lambda: list(of_type(fit)))
 
 
 def tested_terms(

@@ -12,7 +12,7 @@ from estimable.models.fit import Test
 from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
 from estimable.numerics.groups import summarize
-from estimable.numerics.least_squares import solve
+from estimable.numerics.least_squares import Solution, solve
 
 _ALL_ALIKE = 1e-9
 
@@ -37,27 +37,26 @@ def breusch_pagan(model: Model, residuals: Floats) -> Test | None:
     return Test(model.n * explained / total / df if varies else nan, df, inf)
 
 
-def lack_of_fit(model: Model, residuals: Floats, rank: int, context: Context) -> Test | None:
+def lack_of_fit(model: Model, solution: Solution, context: Context) -> Test | None:
     """The means of rows with equal predictors against the pure error among them."""
-    frame, cells = model.frame, model.cells
+    codes, count = model.cells.codes, model.cells.count
     for name in model.design.covariate_columns:
-        values = frame.numbers(name)
+        values = model.frame.numbers(name)
         if len(distinct := np.unique(values)) == model.n:
             return None
-        parts = {"next": Factor(places_among(distinct, values), ("",) * len(distinct))}
-        if cells.count > 1:
-            parts["so far"] = Factor(cells.codes, ("",) * cells.count)
-        cells = cross(parts, model.n)
-        if cells.count == model.n:
+        own = Factor(places_among(distinct, values), ("",) * len(distinct))
+        if count > 1:
+            cells = cross({"so far": Factor(codes, ("",) * count), "next": own}, model.n)
+            own = Factor(cells.codes, ("",) * cells.count)
+        codes, count = own.codes, len(own.levels)
+        if count == model.n:
             return None
-    if not rank < cells.count < model.n:
+    if not solution.rank < count < model.n:
         return None
     size = _magnitude(model.y) if model.design.offsets else 0.0
-    pure = summarize(model.target, cells.codes, cells.count, model.weights, size).sum_sq.sum()
-    means = summarize(residuals, cells.codes, cells.count, model.weights)
-    df, df_error = cells.count - rank, model.n - cells.count
+    pure = float(summarize(model.target, codes, count, model.weights, size).sum_sq.sum())
+    lacking = max(solution.residual_sum_sq - pure, 0.0)
+    df, df_error = count - solution.rank, model.n - count
     if not pure:
         context.note("zero_variance", "All replicates agree exactly, so lack of fit has no test.")
-    return Test(
-        float(means.weight @ means.mean**2 / df / (pure / df_error)) if pure else nan, df, df_error
-    )
+    return Test(lacking / df / (pure / df_error) if pure else nan, df, df_error)

@@ -1,6 +1,7 @@
 """The covariance of the estimates: classical, robust to unequal variances, or clustered."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal, quote
 from estimable.core.frame import Frame
+from estimable.core.memo import Memo
 from estimable.core.records import record
 from estimable.design.design import Design
 from estimable.models.model import Model
@@ -18,6 +20,7 @@ from estimable.numerics.triangle import reduce_rows, row_norms
 
 FULL_LEVERAGE = 1 - 1e-10
 
+_T = TypeVar("_T")
 _LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 
@@ -33,6 +36,15 @@ class Covariance:
     robust: bool = False
     blind: Floats | None = None
     """(p, b): a function with a part along these rests on a row of unknowable variance."""
+    basis: str = ""
+    """How a sentence goes on after a test's name, where this is not the classical one."""
+    independent_rows: bool = True
+    memo: Memo | None = None
+    """Shared by the fits of several responses that have this very root."""
+
+    def recall(self, key: Hashable, derive: Callable[[], _T]) -> _T:
+        """For what follows from the root and the design alone."""
+        return derive() if self.memo is None else self.memo.recall(key, derive)
 
 
 class Units(NamedTuple):
@@ -65,14 +77,16 @@ def robust_covariance(
     if isinstance(kind, Clustered):
         meat, clusters = _cluster_meat(model, solution, units, kind.cluster)
         inflation = clusters / (clusters - 1) * (n - 1) / max(df_residual, 1)
-        df, blind = float(clusters - 1), None
+        df, blind, basis = float(clusters - 1), None, f"errors clustered by {kind.cluster}"
     else:
         meat, blind = _row_meat(model, solution, units, _LEVERAGE_POWER[kind])
         inflation, df = n / max(df_residual, 1) if kind == "HC1" else 1.0, classical.df
+        basis = f"{kind} standard errors"
     if not df_residual:  # every row is fitted exactly, so no residual tells of its variance
         blind = solution.inverse
     root = solution.inverse @ meat.T * np.sqrt(inflation / classical.dispersion)
-    return Covariance(root, classical.dispersion, df, robust=True, blind=blind)
+    by_row = not isinstance(kind, Clustered)
+    return Covariance(root, classical.dispersion, df, True, blind, f" with {basis}", by_row)
 
 
 def _row_meat(

@@ -122,6 +122,28 @@ class Fit(ABC):
         """Whether F·df·σ² of a test is a sum of squares."""
         return not self.covariance.robust
 
+    @property
+    def has_independent_rows(self) -> bool:
+        return self.covariance.independent_rows
+
+    @property
+    def basis(self) -> str:
+        """How a sentence goes on after a test's name: what its errors and df rest on."""
+        return self.covariance.basis
+
+    @property
+    def term_test_name(self) -> str:
+        return "Wald test" if self.covariance.robust else "F test"
+
+    @property
+    def residual_name(self) -> str:
+        return "Residual" if self.model.weights is None else "Weighted residual"
+
+    @property
+    def observed(self) -> Floats | None:
+        """The response, if it is a number that one mean describes."""
+        return self.model.y
+
     @abstractmethod
     def summary(self) -> FitSummary: ...
 
@@ -200,9 +222,13 @@ class Fit(ABC):
         """None where they are the Wald intervals."""
         return None
 
+    def deviance_of(self, other: "Fit") -> float:
+        """Of a model that this one contains, on this one's scale."""
+        return other.deviance
+
     def improvement(self, smaller: "Fit", larger: "Fit") -> float:
         """What this kind of model tests when it compares two nested fits."""
-        return smaller.deviance - larger.deviance
+        return self.deviance_of(smaller) - self.deviance_of(larger)
 
     def random_part(self, frame: Frame) -> Floats | None:
         """What the predicted random effects add to these rows."""
@@ -250,13 +276,13 @@ class Fit(ABC):
         covariance, count = self.covariance, len(matrix)
         if not count:
             return Test(nan, 0, covariance.df)
-        triangle = triangle_of((matrix @ covariance.root).T)
+        triangle = covariance.recall(
+            covariance.memo and matrix.tobytes(), lambda: triangle_of(matrix.dot(covariance.root).T)
+        )
         if covariance.robust and not self._is_testable(matrix, triangle):
             return Test(nan, count, covariance.df)
-        distance = back_solve(
-            triangle, matrix @ self.solution.coefficients - value, transposed=True
-        )
-        sum_sq = float(distance @ distance)
+        distance = back_solve(triangle, matrix.dot(self.solution.coefficients) - value, True)
+        sum_sq = float(distance.dot(distance))
         f = sum_sq / count / covariance.dispersion
         return Test(f, count, covariance.df, sum_sq if self.has_sums_of_squares else nan)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
+from estimable.models.batch import fit_in_batch
 from estimable.models.binding import bind
 from estimable.models.fit import Fit
 from estimable.models.generalized.multinomial import fit_multinomial
@@ -20,6 +21,9 @@ FEW_CLUSTERS = 20
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
     if isinstance(context.fitted, Fit):  # a report has fitted this request's model already
         return context.fitted
+    fit = context.batch and fit_in_batch(request, data, context.batch, context)
+    if fit and fit.rank:
+        return remarked(fit, context)
     (model,) = bind(request, request.formulas_to_fit(), data, context)
     return remarked(fit_model(model), context)
 

@@ -6,9 +6,10 @@ from math import log, nan, pi, sqrt
 
 import numpy as np
 
-from estimable.core.arrays import EPSILON, Floats
+from estimable.core.arrays import EPSILON, Floats, dot
 from estimable.core.context import Context
 from estimable.core.errors import Refusal
+from estimable.core.memo import Memo
 from estimable.core.records import cached_property, record
 from estimable.design.block import linear_predictor
 from estimable.design.design import Term, columns_of
@@ -43,11 +44,12 @@ class LinearFit(Fit):
     def _sums(self) -> SumsOfSquares:
         solution, first = self.solution, int(self.design.has_intercept)
         explained, response = solution.effects[first:], self.triangle[:, -1]
+        corrected = float(response[1:].dot(response[1:]))
         return SumsOfSquares(
-            model=float(explained @ explained),
+            model=float(explained.dot(explained)),
             residual=solution.residual_sum_sq,
-            corrected=float(response[1:] @ response[1:]),
-            total=float(response @ response),
+            corrected=corrected,
+            total=corrected + float(response[0]) ** 2,
             df_model=solution.rank - first,
             df_residual=self.df_residual,
         )
@@ -96,7 +98,10 @@ class LinearFit(Fit):
         residuals = model.target - origin
         residuals -= linear_predictor(self.design, model.frame, slopes)
         if self.design.has_intercept:
-            residuals -= np.average(residuals, weights=model.weights)
+            weights = model.weights
+            residuals -= (
+                residuals.mean() if weights is None else dot(residuals, weights) / weights.sum()
+            )
         return residuals
 
     @cached_property
@@ -127,7 +132,7 @@ class LinearFit(Fit):
     def checks(self, context: Context) -> dict[str, Test]:
         found = {
             "breusch_pagan": breusch_pagan(self.model, self.scaled_residuals),
-            "lack_of_fit": lack_of_fit(self.model, self.residuals, self.solution.rank, context),
+            "lack_of_fit": lack_of_fit(self.model, self.solution, context),
         }
         return {name: test for name, test in found.items() if test}
 
@@ -204,7 +209,12 @@ def fit_linear(model: Model) -> LinearFit:
     response = triangle[:, -1]
     if sqrt(response[1:] @ response[1:]) <= EPSILON * abs(response[0]):
         response[1:] = 0  # constant but for rounding, as 0.3 and 0.1 + 0.2
-    solution = solve(triangle, design_columns(model.design))
+    return fit_solved(model, triangle, solve(triangle, design_columns(model.design)))
+
+
+def fit_solved(
+    model: Model, triangle: Floats, solution: Solution, memo: Memo | None = None
+) -> LinearFit:
     if model.design.covariates:
 
         def rows(block: slice) -> tuple[Floats, Floats, Floats | None]:
@@ -212,15 +222,18 @@ def fit_linear(model: Model) -> LinearFit:
             return model.design.encode(model.frame.block(block)), model.target[block], weights
 
         solution = refine(solution, rows, model.n)
-    return _with_covariance(model, triangle, solution)
+    return _with_covariance(model, triangle, solution, memo)
 
 
-def _with_covariance(model: Model, triangle: Floats, solution: Solution) -> LinearFit:
-    df, spread = model.n - solution.rank, sqrt(triangle[1:, -1] @ triangle[1:, -1])
-    if not df or solution.fits_exactly(spread):
+def _with_covariance(
+    model: Model, triangle: Floats, solution: Solution, memo: Memo | None = None
+) -> LinearFit:
+    df, centred = model.n - solution.rank, triangle[1:, -1]
+    if not df or solution.fits_exactly(sqrt(centred.dot(centred))):
         solution = replace(solution, residual_sum_sq=0.0)
     dispersion = solution.residual_sum_sq / df if solution.residual_sum_sq else nan
-    fit = LinearFit(model, solution, Covariance(solution.inverse, dispersion, df), triangle)
+    classical = Covariance(solution.inverse, dispersion, df, memo=memo)
+    fit = LinearFit(model, solution, classical, triangle)
     kind = model.options.vcov
     if kind == "classical" or not (solution.residual_sum_sq and solution.rank):
         return fit

@@ -21,7 +21,7 @@ _Columns = Callable[[slice], Floats]
 # columns and the cells are far fewer than the rows.
 _COLUMNS_SPARED = 24
 _ROWS_PER_CELL = 8
-_SAMPLE_ROWS = 15
+_SAMPLE_ROWS, _ENCODED_ONCE = 15, 256
 _WEIGHTLESS = 1e-10
 _SMALLEST = 1e-140
 
@@ -118,17 +118,27 @@ def _between_cells(
 def _shifted_rows(model: Model, design: Design) -> tuple[_Columns, Floats]:
     place = design_columns(design)
 
-    def shifted(frame: Frame, target: Floats, shift: Floats) -> Floats:
+    def shifted(frame: Frame, target: Floats, shift: Floats | None = None) -> Floats:
         block = np.empty((place.stop + 1, frame.n_rows))
-        design.encode(frame, block[place.start : -1], less=shift[place.start : -1])
-        block[0], block[-1] = 1, target - shift[-1]
+        less = None if shift is None else shift[place.start : -1]
+        design.encode(frame, block[place.start : -1], less)
+        block[0], block[-1] = 1, target if shift is None else target - shift[-1]
         return block
 
-    typical, zeros = _typical_rows(model), np.zeros(place.stop + 1)
-    sample = np.sort(shifted(model.frame.take(typical), model.target[typical], zeros))
-    shift = sample[:, sample.shape[1] // 2].copy()
-    shift[0] = 0
+    typical = _typical_rows(model)
+    if model.frame.n_rows <= _ENCODED_ONCE:
+        whole = shifted(model.frame, model.target)
+        shift = _medians(whole[:, typical])
+        return lambda rows: whole[:, rows] - shift[:, None], shift
+    shift = _medians(shifted(model.frame.take(typical), model.target[typical]))
     return lambda rows: shifted(model.frame.block(rows), model.target[rows], shift), shift
+
+
+def _medians(sample: Floats) -> Floats:
+    """But 0 for the constant."""
+    sample.sort()
+    sample[0] = 0
+    return sample[:, sample.shape[1] // 2]
 
 
 def _typical_rows(model: Model) -> Ints:

@@ -15,7 +15,6 @@ from estimable.design.predictors import Predictor
 from estimable.models.covariance import FULL_LEVERAGE, Covariance, robust_covariance
 from estimable.models.fit import Fit, Test
 from estimable.models.linear import LinearFit, require_linear
-from estimable.models.request import Clustered
 from estimable.numerics.blocks import map_blocks, row_blocks
 from estimable.numerics.triangle import back_solve, triangle_of
 
@@ -24,7 +23,7 @@ def with_unequal_variances(fit: Fit, shown: Collection[Predictor], purpose: str)
     """Welch where the model is just the cells of the shown factors, else HC2."""
     fit = require_linear(fit, purpose)
     model, solution, dispersion = fit.model, fit.solution, fit.covariance.dispersion
-    if isinstance(model.options.vcov, Clustered):
+    if not fit.has_independent_rows:
         detail = f"{purpose} takes rows as independent. Leave it out, or the clustered `vcov`."
         raise Refusal("unsupported", detail)
     if isnan(dispersion):
@@ -52,10 +51,8 @@ def robust_if_unbalanced(fit: Fit) -> Fit:
     if len(fit.design.factors) < 2 or np.ptp(groups.count) == 0:
         return fit
     covariance = robust_covariance(fit.model, fit.solution, fit.units(), fit.covariance, "HC3")
-    if covariance.blind is not None:  # a cell of one row has no variance of its own
-        return fit
-    options = fit.model.options.model_copy(update={"vcov": "HC3"})
-    return replace(fit, model=replace(fit.model, options=options), covariance=covariance)
+    # A cell of one row has no variance of its own.
+    return replace(fit, covariance=covariance) if covariance.blind is None else fit
 
 
 @record

@@ -6,6 +6,7 @@ from estimable.core.arrays import Floats
 
 _SPLITTER = 2.0**27 + 1
 _DIGITS = 53
+_SMALL_PRODUCTS = np.array([0.0, 0, 1, 0, 1, 1, 1, 1, 1])
 
 
 def add(a: Floats, b: Floats) -> tuple[Floats, Floats]:
@@ -59,7 +60,7 @@ class SlicedMatrix:
 def _joined(products: Floats) -> tuple[Floats, Floats]:
     """Of each slice with each. Only the three largest need care."""
     high, low = add(products[0, 0], products[0, 1] + products[1, 0])
-    return high, low + (products[0, 2] + products[1, 1:].sum(axis=0) + products[2].sum(axis=0))
+    return high, low + _SMALL_PRODUCTS.dot(products.reshape(9, -1))
 
 
 def _power_above(values: Floats) -> Floats:

@@ -57,8 +57,8 @@ class Solution:
     @cached_property
     def size(self) -> float:
         """The norm of all that is added and subtracted to form the residuals."""
-        response = sqrt(self.effects @ self.effects + self.residual_sum_sq)
-        return float(response + np.abs(self.coefficients) @ self.scale)
+        response = sqrt(self.effects.dot(self.effects) + self.residual_sum_sq)
+        return float(response + np.abs(self.coefficients).dot(self.scale))
 
     @cached_property
     def tolerance(self) -> float:
@@ -70,6 +70,13 @@ class Solution:
     def log_determinant(self) -> float:
         """Of X'X, without the aliased columns."""
         return log_determinant(self.upper[:, self.kept])
+
+    def of_response(self, column: Floats) -> "Solution":
+        """For another last column of the triangle, which had no column left out or aliased."""
+        effects = column[:-1]
+        coefficients, left = back_solve(self.upper, effects), float(column[-1] ** 2)
+        geometry = self.kept, self.upper, self.inverse, self.null_space, self.scale
+        return Solution(coefficients, *geometry, effects, left)
 
     def fits_exactly(self, spread: float) -> bool:
         """Whether the residuals are rounding noise, for a response with this centred norm."""

@@ -17,6 +17,7 @@ from estimable.core.request import Alternative
 _NEGLIGIBLE = 40.0  # in natural logarithms
 _TINY, _FAR_TAIL = 1e-290, 1e-200
 _STIRLING, _GAMMA_LIMIT = 1e3, 1e40
+_SEARCHED_NONCENTRALITY = 2_000  # scipy's search ends at 10,000
 _NODES = np.linspace(0, 1, 257)
 
 
@@ -143,3 +144,16 @@ def _log_integral(log_function: Callable[[Floats], Floats], low: float, high: fl
             break
     points, step = np.linspace(low, high, 4 * len(_NODES), retstep=True)
     return float(np.logaddexp.reduce(log_function(points)) + log(step))
+
+
+def f_noncentrality_interval(f: float, df: float, df_error: float, confidence: float) -> Floats:
+    """The noncentralities that put an observed F at either tail."""
+    tails = (1 + confidence) / 2, (1 - confidence) / 2
+    if f * df < _SEARCHED_NONCENTRALITY:
+        found: Floats = special.ncfdtrinc(df, df_error, tails, f)
+        return found
+    found = np.full(2, f * df)  # Patnaik's central approximation is then good to a few digits
+    for _ in range(4):
+        matched = (df + found) ** 2 / (df + 2 * found)
+        found = np.maximum(f * df / special.fdtri(matched, df_error, tails) - df, 0)
+    return found

@@ -37,7 +37,10 @@ def values_at(values: Floats, count: Ints, places: Floats) -> Floats:
         if stop - start <= _SORTED_ROWS:
             ordered[start:stop].sort()
     first = starts + whole
-    low, high = ordered.take(first, mode="clip"), ordered.take(first + (places > whole), mode="clip")
+    low, high = (
+        ordered.take(first, mode="clip"),
+        ordered.take(first + (places > whole), mode="clip"),
+    )
     for group in is_large.nonzero()[0].tolist():
         own = values[starts[group] : stops[group]]
         sample = np.sort(own[:: int(len(own) ** 0.35) | 1])
@@ -56,7 +59,7 @@ def _around(place: float, values: Floats, sample: Floats) -> tuple[float, float]
     margin = _MARGIN * sqrt(expected * (1 - place / n)) + 2
     low, high = sample.take([floor(expected - margin), ceil(expected + margin)], mode="clip")
     inside = values >= low
-    passed = n - np.count_nonzero(inside)
+    passed = n - int(np.count_nonzero(inside))
     inside &= values <= high
     near = values.compress(inside)
     if not passed <= below <= above < passed + len(near):  # the sample misled

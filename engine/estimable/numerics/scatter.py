@@ -1,18 +1,19 @@
 """Centred sums of products for every pair of columns, each on the rows that both have."""
 
 from collections.abc import Sequence
+from itertools import chain
 from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
-from estimable.core.arrays import EPSILON, Bools, Floats
-from estimable.numerics.blocks import reduce_blocks, row_blocks
+from estimable.core.arrays import EPSILON, Bools, Floats, stretches
+from estimable.numerics.blocks import map_blocks, reduce_blocks, row_blocks
 from estimable.numerics.least_squares import solve
 from estimable.numerics.triangle import reduce_rows, row_norms
 
 _CANCELLATION = 1e-4
-_SAMPLE_ROWS = 1_024
+_SAMPLE_ROWS, _THREADED_ROWS = 1_024, 20_000
 
 
 class Scatter(NamedTuple):
@@ -29,14 +30,17 @@ def pairwise_scatter(
 ) -> Scatter:
     """`given` is complete, and is partialled out. Constant columns have squares of exactly 0."""
     size = len(columns)
+    if all(gap is None for gap in gaps):
+        return _complete([*given, *columns], len(given), ranked)
+    if given or ranked:
+        scatter, doubtful = Scatter(*np.zeros((4, size, size))), np.ones((size, size), dtype=bool)
+    else:
+        scatter, doubtful = _through_masks(columns)
+        if not doubtful.any():
+            return scatter
     alike: dict[bytes, list[int]] = {}
     for i, gap in enumerate(gaps):
         alike.setdefault(b"" if gap is None else np.packbits(gap).tobytes(), []).append(i)
-    scatter, doubtful = Scatter(*np.zeros((4, size, size))), np.ones((size, size), dtype=bool)
-    if len(alike) > 1 and not (given or ranked):
-        scatter, doubtful = _through_masks(columns)
-    elif len(alike) == 1 and gaps[0] is None:
-        return _complete([*given, *columns], len(given), ranked)
     families = list(alike.values())
     family = np.empty(size, np.intp)
     for number, members in enumerate(families):
@@ -61,10 +65,12 @@ def pairwise_scatter(
 
 def ranks(values: Floats) -> Floats:
     """From 1, with ties sharing their mean rank."""
-    order = np.argsort(values)
+    order = values.argsort()
     ordered, result = values[order], np.empty(len(values))
-    bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    result[order] = np.repeat((bounds[:-1] + bounds[1:] + 1) / 2, np.diff(bounds))
+    differs = np.ones(len(values) + 1, dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=differs[1:-1])
+    (bounds,) = differs.nonzero()
+    result[order] = ((bounds[:-1] + bounds[1:] + 1) / 2).repeat(bounds[1:] - bounds[:-1])
     return result
 
 
@@ -73,7 +79,9 @@ def _complete(columns: list[Floats], n_given: int, ranked: bool) -> Scatter:
     if n < 2:
         return Scatter(np.full((size, size), n), *np.zeros((3, size, size)))
     if ranked:
-        columns = list(map(ranks, columns))
+        each = stretches(0, len(columns), 1 if n > _THREADED_ROWS else len(columns))
+        parts = map_blocks(lambda some: list(map(ranks, columns[some])), each)
+        columns = list(chain.from_iterable(parts))
     shift = np.array([column[n // 2] for column in columns])
 
     def block(rows: slice) -> Floats:

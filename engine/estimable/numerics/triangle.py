@@ -12,7 +12,7 @@ from estimable.numerics.blocks import reduce_blocks, row_blocks
 
 # A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
 _LARGEST_INFLATION = 1e4
-_PANEL = 16
+_PANEL, _WIDE = 16, 200
 _NARROW, _STRIP_ROWS = 32, 512
 
 
@@ -22,7 +22,8 @@ def triangle_of(matrix: Floats) -> Floats:
     triangle = np.zeros((width, width))
     if size := min(n_rows, width):
         is_tiny = n_rows <= _PANEL  # the blocked routine's set-up would outlast the work
-        packed = (lapack.dgeqrf(matrix) if is_tiny else lapack.dgeqrt(min(size, _PANEL), matrix))[0]
+        panel = 2 * _PANEL if size > _WIDE else min(size, _PANEL)
+        packed = (lapack.dgeqrf(matrix) if is_tiny else lapack.dgeqrt(panel, matrix))[0]
         np.copyto(triangle[:size], packed[:size], where=_upper(width)[:size])
     return triangle
 
@@ -63,7 +64,7 @@ def invert(triangle: Floats) -> Floats:
 
 
 def back_solve(triangle: Floats, right: Floats, transposed: bool = False) -> Floats:
-    solved: Floats = lapack.dtrtrs(triangle, right, trans=transposed)[0] if right.size else right
+    solved: Floats = lapack.dtrtrs(triangle, right, 0, transposed)[0] if right.size else right
     return solved
 
 

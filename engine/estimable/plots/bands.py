@@ -79,7 +79,7 @@ def band_plot(
     if others:
         remarks.append(f"Adjusted for {', '.join(others)}")
     codes = shown[0].read(model.frame) if shown else np.zeros(len(x), np.intp)
-    y = None if model.is_multinomial else model.y
+    y = fit.observed
     if others and fit.assumes_normality:
         y = fit.row_residuals().shown.copy()
         for code, curve in enumerate(curves.values()):
@@ -101,7 +101,7 @@ def band_plot(
 def _shown_factor(fit: Fit) -> list[Categorical]:
     """The first that is small enough for a curve to each level."""
     small = [f for f in fit.design.factors.values() if f.size <= _MOST_CURVES and not f.nesting]
-    return [] if fit.model.is_multinomial else small[:1]
+    return [] if fit.model.outcome_factors else small[:1]
 
 
 def _curves(fit: Fit, name: str, grid: Floats, shown: list[Categorical]) -> dict[str, Estimates]:

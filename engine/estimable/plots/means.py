@@ -66,7 +66,7 @@ def group_plots(table: GroupMeans, group: str, response: str, confidence: float)
 
 def cell_plots(fit: Fit, at: Mapping[str, float], confidence: float) -> dict[str, Plot]:
     """The means of each interaction of the model; without any, those of each factor."""
-    if fit.model.is_multinomial:
+    if fit.observed is None:
         return {}
     plots: dict[str, Plot] = {}
     for names in _crossings(fit):
@@ -100,7 +100,7 @@ def _observed_plot(fit: Fit, confidence: float) -> Plot:
     """Intervals are drawn only where rows are independent and normal."""
     model = fit.model
     means = mean_estimates(summarize_cells(model.frame, model.y, model.cells, model.weights))
-    if model.random or not fit.assumes_normality or not isinstance(model.options.vcov, str):
+    if not (fit.has_independent_rows and fit.assumes_normality):
         means = Estimates(means.estimate, means.std_error * np.nan, means.df)
     low, high = means.confidence_interval(confidence)
     remark = if_drawn(f"{percent(confidence)} intervals, each from its own cell", low, high)
@@ -125,8 +125,7 @@ def marginal_plot(
     across, colour = Grouping(" × ".join(of), levels), None
     if found[0].by is not None:
         by = [factor.name for factor in shown if factor.name not in of]
-        if fit.model.is_multinomial:
-            by.append(fit.model.response.label)
+        by += fit.model.outcome_factors
         names = [family.by or "" for family in found for _ in family.means.labels]
         colour = Grouping(" × ".join(by), names)
         if len(found) > len(PALETTE) or (method and len(set(levels)) <= len(PALETTE)):
@@ -153,7 +152,7 @@ def trend_plots(
     fit: Fit, factor: Categorical, means: LinearFunctions, confidence: float
 ) -> dict[str, Plot]:
     """The means over the scores of an ordered factor."""
-    if fit.model.is_multinomial:
+    if fit.observed is None:
         return {}
     columns = mean_columns(fit, evaluate(fit, means), confidence)
     kept, thinned = thin_levels(columns["mean"], "means", _MOST_MEANS)

@@ -22,16 +22,12 @@ _SIDES: list[Json] = [{"dx": 8, "align": "left"}, {"dx": -8, "align": "right"}, 
 
 def residual_plots(fit: Fit, of: Sequence[str]) -> dict[str, Plot]:
     residuals, model = fit.row_residuals(), fit.model
-    if model.is_multinomial:  # a multinomial residual has neither sign nor one fitted value
+    if fit.observed is None:  # its residual has neither sign nor one fitted value
         return _influence(fit, residuals)
     plots = {"observed_fitted": _observed(fit, residuals.fitted)}
     if np.isnan(fit.covariance.dispersion):
         return plots
-    values, name = residuals.deviance, "Residual"
-    if not fit.assumes_normality:
-        name = "Deviance residual"
-    elif model.weights is not None:
-        name = "Weighted residual"
+    values, name = residuals.deviance, fit.residual_name
     plots["residuals_fitted"] = _against_fitted(fit, residuals, name)
     cells = model.frame.cells(of) if of else model.cells
     if 1 < cells.count < model.n:

@@ -2,10 +2,7 @@
 
 from math import inf, isfinite, log10
 
-import numpy as np
-from scipy import special
-
-_LARGE_NONCENTRALITY = 2_000  # scipy's search ends at 10,000
+from estimable.numerics.noncentral import f_noncentrality_interval
 
 
 def is_known(value: float | None) -> bool:
@@ -65,15 +62,8 @@ def partial_eta_sq(
     f: float, df: float, df_error: float, confidence: float, exact: bool = True
 ) -> str:
     """The share that this F implies, with the interval from its noncentrality (Smithson)."""
-    tails = (1 + confidence) / 2, (1 - confidence) / 2
-    if f * df < _LARGE_NONCENTRALITY:
-        noncentrality = special.ncfdtrinc(df, df_error, tails, f)
-    else:  # Patnaik's central approximation is then good to the digits shown
-        noncentrality = np.full(2, f * df)
-        for _ in range(4):
-            matched = (df + noncentrality) ** 2 / (df + 2 * noncentrality)
-            noncentrality = np.maximum(f * df / special.fdtri(matched, df_error, tails) - df, 0)
-    low, high = (own / (own + df + df_error + 1) for own in noncentrality.tolist())
+    noncentralities = f_noncentrality_interval(f, df, df_error, confidence)
+    low, high = (own / (own + df + df_error + 1) for own in noncentralities.tolist())
     share = f * df / (f * df + df_error)
     ends = f"{min(low, share):.2f} to {max(high, share):.2f}"
     return f"partial η² {'=' if exact else '≈'} {share:.2f} ({100 * confidence:g}% CI {ends})"

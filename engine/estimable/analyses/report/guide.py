@@ -1,5 +1,7 @@
 """The guided analysis. The design alone chooses each method: pre-testing inflates the error."""
 
+from dataclasses import replace
+
 from estimable.analyses.report.figures import is_known
 from estimable.analyses.report.sections import Writer
 from estimable.analyses.report.sentences import deciding_tests
@@ -38,9 +40,12 @@ def guide(writer: Writer, fit: Fit) -> None:
         question = {"of": [factor.name], "by": list(dict.fromkeys(other.name for other in others))}
         # The comparisons draw the same means, with letters.
         writer.ask(compared, {"analysis": "means"} | question, plots=not own)
-        if own:
-            method = "bonferroni" if factor in repeated else usual
-            writer.ask(compared, {"analysis": "posthoc", "methods": [method]} | question)
+        if own and factor in repeated:
+            named = replace(compared.covariance, basis=" on paired t tests")
+            asked = {"analysis": "posthoc", "methods": ["bonferroni"]} | question
+            writer.ask(replace(compared, covariance=named), asked)
+        elif own:
+            writer.ask(compared, {"analysis": "posthoc", "methods": [usual]} | question)
 
 
 def _compares(term: Term, factor: Categorical) -> bool:

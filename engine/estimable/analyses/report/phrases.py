@@ -1,14 +1,12 @@
 """The parts that many sentences share."""
 
 from collections.abc import Iterator
-from math import inf
 from typing import Any
 
 from estimable.analyses.report import figures
 from estimable.analyses.report.figures import is_known, number
 from estimable.models.fit import Fit
 from estimable.models.links import LINKS
-from estimable.models.request import Clustered
 
 Row = dict[str, Any]
 
@@ -16,9 +14,7 @@ WHY = "the notes say why"
 
 
 def within(by: str | None, request: Any, fit: Fit) -> str:
-    names = list(getattr(request, "by", ()))
-    if fit.model.is_multinomial:
-        names.append(fit.model.response.label)
+    names = [*getattr(request, "by", ()), *fit.model.outcome_factors]
     return "" if by is None else f"for {':'.join(names)} = {by}, "
 
 
@@ -71,22 +67,3 @@ def estimate(
 
 def ratio_name(fit: Fit) -> str:
     return "odds ratio" if fit.link is LINKS["logit"] else "ratio"
-
-
-def test_name(fit: Fit, df_error: float) -> str:
-    if fit.covariance.robust or (fit.model.random and df_error == inf):
-        return f"Wald test{basis(fit)}"
-    if fit.assumes_normality:
-        return f"F test{basis(fit)}"
-    return "likelihood-ratio test" if df_error == inf else "F test of deviance"
-
-
-def basis(fit: Fit) -> str:
-    """What the standard errors rest on, where that is not the plain model."""
-    options = fit.model.options
-    if fit.model.random:
-        names = {"satterthwaite": " with Satterthwaite's df", "kenward_roger": " by Kenward-Roger"}
-        return names.get(options.df_method, "")
-    if isinstance(options.vcov, Clustered):
-        return f" with errors clustered by {options.vcov.cluster}"
-    return "" if options.vcov == "classical" else f" with {options.vcov} standard errors"

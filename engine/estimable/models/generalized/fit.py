@@ -54,6 +54,16 @@ class LikelihoodFit(Fit):
         return False
 
     @property
+    def term_test_name(self) -> str:
+        if self.covariance.robust:
+            return "Wald test"
+        return "likelihood-ratio test" if self.has_known_dispersion else "F test of deviance"
+
+    @property
+    def residual_name(self) -> str:
+        return "Deviance residual"
+
+    @property
     def theta(self) -> float | None:
         return None
 

@@ -169,6 +169,10 @@ class MultinomialFit(LikelihoodFit):
         return True
 
     @property
+    def observed(self) -> None:
+        return None
+
+    @property
     def parameters(self) -> int:
         return self.rank
 

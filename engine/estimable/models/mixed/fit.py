@@ -37,6 +37,11 @@ from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import back_solve, invert
 
 _NO_ERROR_DF = 1e-3
+_BASES = {
+    "satterthwaite": " with Satterthwaite's df",
+    "kenward_roger": " by Kenward-Roger",
+    "asymptotic": "",
+}
 
 
 @record
@@ -61,6 +66,18 @@ class MixedFit(Fit):
     @property
     def residuals_give_dispersion(self) -> bool:
         return False
+
+    @property
+    def has_independent_rows(self) -> bool:
+        return False
+
+    @property
+    def basis(self) -> str:
+        return _BASES[self.model.options.df_method]
+
+    @property
+    def term_test_name(self) -> str:
+        return "Wald test" if self.model.options.df_method == "asymptotic" else "F test"
 
     @property
     def parameters(self) -> int:
@@ -194,8 +211,8 @@ class MixedFit(Fit):
     def conditioning_root(self) -> Floats:
         return self.ordinary.conditioning_root()
 
-    def improvement(self, smaller: Fit, larger: Fit) -> float:
-        return 2 * (larger.log_likelihood - smaller.log_likelihood)
+    def deviance_of(self, other: Fit) -> float:
+        return -2 * other.log_likelihood
 
     def test_change(self, change: float, df: int) -> Test:
         return Test(max(change, 0.0) / df if df > 0 else nan, df, inf)
