@@ -90,8 +90,8 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
         return NumberColumn(np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan)))
     distinct: Any
-    if categorical := isinstance(series.dtype, pd.CategoricalDtype):
-        codes, distinct = np.asarray(series.cat.codes), series.cat.categories
+    if isinstance(cells := series.array, pd.Categorical):
+        codes, distinct = cells.codes, cells.categories
     else:
         try:
             codes, distinct = series.factorize()
@@ -101,7 +101,8 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     coded = column_of(name, [*map(_text_of, distinct.tolist()), ""])
     assert isinstance(coded, TextColumn)
     same = np.array_equal(coded.codes[:-1], np.arange(len(distinct)))
-    return TextColumn(codes if same else coded.codes[codes], coded.vocabulary, categorical)
+    codes = codes if same else coded.codes[codes]
+    return TextColumn(codes, coded.vocabulary, categorical=isinstance(cells, pd.Categorical))
 
 
 def _text_of(value: Any) -> str:

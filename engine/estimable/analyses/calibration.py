@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import lru_cache
 from math import inf, isnan, nan
 from typing import Annotated, Literal
 
@@ -181,16 +182,19 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
     return tables
 
 
-def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> _Curve:
-    name, powers = request.concentration, list(range(not request.intercept, request.degree + 1))
+@lru_cache(maxsize=64)
+def _polynomial(response: str, name: str, *powers: int) -> tuple[ModelOptions, Formula]:
     line, square = Variable.named(name), Variable(Chain(name, (("^", 2.0),)), f"I({name}^2)")
     by_power: list[WrittenTerm] = [(), (line,), (square,)]
-    formula = Formula(
-        None, tuple(by_power[p] for p in powers), variables=(line, square)[: request.degree]
-    )
-    (model,) = bind(
-        ModelOptions(covariates=[name]), [formula.explaining(request.measured)], data, context
-    )
+    terms, variables = tuple(by_power[p] for p in powers), (line, square)[: powers[-1]]
+    formula = Formula(None, terms, variables=variables)
+    return ModelOptions(covariates=[name]), formula.explaining(response)
+
+
+def _fit_curve(request: CalibrationRequest, data: Dataset, context: Context) -> _Curve:
+    name, powers = request.concentration, list(range(not request.intercept, request.degree + 1))
+    options, formula = _polynomial(request.measured, name, *powers)
+    (model,) = bind(options, [formula], data, context)
     x, power = model.frame.numbers(name), _WEIGHT_POWER[request.weighting]
     if power and x.min() <= 0:
         fix = "List 0 in `missing` to leave out the blanks" if x.min() == 0 else "Correct it"

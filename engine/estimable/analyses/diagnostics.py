@@ -22,6 +22,7 @@ from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
 from estimable.numerics.groups import summarize
 from estimable.numerics.normality import normality_tests
+from estimable.numerics.order import grouped
 from estimable.plots.residuals import residual_plots
 
 
@@ -99,7 +100,8 @@ def _equal_variances(
     if not 1 < cells.count < model.n:
         return {}
     size = _operand_size(fit)
-    groups = summarize(residuals, cells.codes, cells.count, size=size)
+    residuals, codes = grouped(residuals, cells.codes, cells.count)
+    groups = summarize(residuals, codes, cells.count, size=size)
     if residuals.any() and not groups.sum_sq.all():
         note_degenerate(groups, context.label_cells(cells.factors), context)
-    return homogeneity_tests(residuals, cells.codes, groups, context, size)
+    return homogeneity_tests(residuals, codes, groups, context, size)

@@ -97,7 +97,7 @@ def t_test(request: TTestRequest, data: Dataset, context: Context) -> TTestTable
         labels, first, second = _pairs(request, data, context)
         shown, tested = summarize_pairs(first, second)
     else:
-        labels, shown, _, _ = read_samples(request, data, context)
+        labels, shown, _ = read_samples(request, data, context)
         _refuse_more_levels(request, labels)
         tested = shown
     methods = _methods(tested, request.sigma, paired)

@@ -55,7 +55,7 @@ def variance_test(
     request: VarianceTestRequest, data: Dataset, context: Context
 ) -> VarianceTestTables:
     """Test one variance, or whether groups have equal variances."""
-    labels, groups, cells, values = read_samples(request, data, context)
+    labels, groups, values = read_samples(request, data, context, with_rows=True)
     if request.mean is None:
         require_spread(groups)
     if request.variance is not None:
@@ -71,7 +71,7 @@ def variance_test(
     if values is None:
         tests = {"bartlett": bartlett(groups)}
     else:
-        tests = homogeneity_tests(values, cells.codes, groups, context)
+        tests = homogeneity_tests(*values, groups, context)
     for name, test in tests.items():
         rows.append((name, None, test.statistic, test.df, test.df_error, test.p_value, None, None))
     return VarianceTestTables(test=VarianceTests.of_rows(rows))

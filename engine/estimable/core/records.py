@@ -17,7 +17,8 @@ else:
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             if instance is None:
                 return self
-            value = vars(instance)[self.attrname] = self.func(instance)
+            value = self.func(instance)
+            object.__setattr__(instance, self.attrname, value)  # `vars` would slow every attribute
             return value
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from estimable.core.arrays import Floats, Ints
 from estimable.core.records import record
 from estimable.numerics.blocks import join_blocks, row_blocks
+from estimable.numerics.triangle import row_products
 
 _CANCELLED = 1e-13
 _WIDE, _SPARSE = 400, 0.02
@@ -70,20 +71,15 @@ class LinearFunctions:
         a = matrix @ left
         b = a if right is None else matrix @ right
         if self.pairs is None:
-            return _row_products(a, b)
+            return row_products(a, b)
         first, second = self.pairs
 
         def of_block(rows: slice) -> Floats:
             difference = a[first[rows]] - a[second[rows]]
             other = difference if right is None else b[first[rows]] - b[second[rows]]
-            return _row_products(difference, other)
+            return row_products(difference, other)
 
         return join_blocks(of_block, row_blocks(len(first), a.shape[1] // 2))
 
     def _paired(self, rows: Floats) -> Floats:
         return rows if self.pairs is None else rows[self.pairs[0]] - rows[self.pairs[1]]
-
-
-def _row_products(a: Floats, b: Floats) -> Floats:
-    products: Floats = np.einsum("ij,ij->i", a, b)
-    return products

@@ -9,8 +9,9 @@ from estimable.core.context import Context
 from estimable.core.errors import listing_where
 from estimable.core.table import Count, Key, Number, Table
 from estimable.inference.groups import mean_estimates
-from estimable.numerics.groups import standardized_moments, sum_by_group, summarize
+from estimable.numerics.groups import standardized_moments, summarize
 from estimable.numerics.order import grouped, quantile_places, values_at
+from estimable.numerics.sums import sum_by_group
 
 _TRIMMED_ONE_IN = 20
 _SHARES = (0, 0.25, 0.5, 0.75, 1)
@@ -79,7 +80,9 @@ def descriptives(
         std_error=means.std_error,
         conf_low=conf_low,
         conf_high=conf_high,
-        trimmed_mean=np.minimum(np.maximum(_trimmed_mean(values, codes, n, first, last), low), high),
+        trimmed_mean=np.minimum(
+            np.maximum(_trimmed_mean(values, codes, n, first, last), low), high
+        ),
         median=median,
         variance=groups.variance,
         sd=sd,

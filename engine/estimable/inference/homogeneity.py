@@ -10,7 +10,7 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.models.fit import Test
 from estimable.numerics.groups import Groups, standardized_moments, summarize
-from estimable.numerics.order import grouped, quantile_places, values_at
+from estimable.numerics.order import quantile_places, values_at
 
 
 def bartlett(groups: Groups) -> Test:
@@ -26,9 +26,8 @@ def bartlett(groups: Groups) -> Test:
 def homogeneity_tests(
     values: Floats, codes: Ints, groups: Groups, context: Context, size: float = 0.0
 ) -> dict[str, Test]:
-    """`size` is that of the numbers whose differences the values are, if they are."""
+    """Of `grouped` values. If they are differences, `size` is that of the operands."""
     count, classical = groups.count.astype(np.intp), bartlett(groups)
-    values, codes = grouped(values, codes, len(count))
     (medians,) = values_at(values, count, quantile_places(count, [0.5]))
     unit = (groups.sum_sq.sum() / len(values)) ** -0.5
     fourth = standardized_moments(values, codes, groups, np.full(len(count), unit))[1]

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
 from estimable.core.errors import Refusal, quote
-from estimable.core.factor import Cells
 from estimable.core.frame import Frame, complete_rows, drop_unused_levels
 from estimable.core.request import Alternative, ResponseRequest
 from estimable.design.options import FactorRequest
 from estimable.models.model import summarize_cells
-from estimable.numerics.groups import Groups
+from estimable.numerics.groups import Groups, summarize
+from estimable.numerics.order import grouped
 
 
 class CellsRequest(ResponseRequest, FactorRequest):
@@ -28,9 +28,8 @@ class SampleRequest(CellsRequest):
 class Samples(NamedTuple):
     labels: list[str]
     groups: Groups
-    cells: Cells
-    values: Floats | None
-    """None from summary data."""
+    rows: tuple[Floats, Ints] | None
+    """If asked for: the values, `grouped`, and their codes. Summary data have none."""
 
 
 def read_cells(
@@ -44,15 +43,19 @@ def read_cells(
     return frame, frame.numbers("mean" if data.is_summary else request.measured)
 
 
-def read_samples(request: SampleRequest, data: Dataset, context: Context) -> Samples:
+def read_samples(
+    request: SampleRequest, data: Dataset, context: Context, with_rows: bool = False
+) -> Samples:
     factors = [] if request.group is None else [request.group]
     frame, values = read_cells(request, factors, data, context)
     cells = frame.cells(factors)
     labels = context.label_cells(cells.factors) or [request.measured]
     if request.group is not None:
         require_two_levels(request.group, labels)
-    groups = summarize_cells(frame, values, cells)
-    return Samples(labels, groups, cells, None if data.is_summary else values)
+    if data.is_summary or not with_rows:
+        return Samples(labels, summarize_cells(frame, values, cells), None)
+    rows = grouped(values, cells.codes, cells.count)
+    return Samples(labels, summarize(*rows, cells.count), rows)
 
 
 def require_two_levels(group: str, levels: list[str]) -> None:

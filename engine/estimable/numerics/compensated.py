@@ -23,13 +23,6 @@ def multiply(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return high, a2 * b2 - (((high - a1 * b1) - a2 * b1) - a1 * b2)
 
 
-def total(terms: Floats) -> tuple[Floats, Floats]:
-    """Along the first axis. Terms rounded to one coarse grid add up without error (Rump)."""
-    grid = _power_above(np.abs(terms).max(axis=0) * 2 * len(terms))
-    coarse = (terms + grid) - grid
-    return coarse.sum(axis=0), (terms - coarse).sum(axis=0)
-
-
 class SlicedMatrix:
     """A matrix in three slices, two of so few digits that BLAS multiplies them exactly (Ozaki)."""
 

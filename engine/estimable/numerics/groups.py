@@ -1,29 +1,19 @@
 """Counts, means and sums of squares by group: all that a model of factors needs."""
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from itertools import pairwise
+from collections.abc import Callable
 from math import sqrt
-from operator import iadd
 
 import numpy as np
 
-from estimable.core.arrays import EPSILON, Floats, Ints, dot, stretches
+from estimable.core.arrays import EPSILON, Floats, Ints
 from estimable.core.records import cached_property, record
+from estimable.numerics.sums import FEW_ROWS, Product, Terms, sum_by_group, sum_sample
 
-# These passes are too short for threads to pay.
-_FEW_ROWS, _BLOCK_ROWS = 4_096, 32_768
-_RUNS = 16
-_ROWS_PER_GROUP = 16
-_INDICATED_GROUPS = 3
 _BITS_SPARED = 3
+_NEAR = 4  # squared SDs from an origin, which surely cost fewer bits than that
 
-Product = tuple[Floats, ...]
-"""Of two arrays, of one, or of none, which counts the rows."""
-Terms = Callable[[slice, Ints | int], Sequence[Product]]
-"""Given some rows and their codes, the terms of each sum."""
 Values = Floats | Callable[[slice, Ints | int], Floats]
-"""Derived values come the same way, so that they never exist whole."""
+"""Derived values come for some rows and their codes at a time, and so never exist whole."""
 
 
 @record
@@ -60,55 +50,6 @@ class Groups:
         )
 
 
-def sum_by_group(terms: Terms, codes: Ints, n_groups: int) -> Floats:
-    """(sums, groups), in blocks that stay in the cache. All terms must be finite."""
-    if len(codes) <= _FEW_ROWS:
-        return _sums(terms, slice(None), codes, n_groups)
-    blocks = stretches(0, len(codes), max(_BLOCK_ROWS, _ROWS_PER_GROUP * n_groups))
-    return reduce(iadd, (_long_sums(terms, rows, codes, n_groups) for rows in blocks))
-
-
-def _sums(terms: Terms, rows: slice, codes: Ints, n_groups: int) -> Floats:
-    own = codes[rows]
-    if n_groups == 1:
-        return np.array([[_total(term, len(own))] for term in terms(rows, 0)], float)
-    own = own.astype(np.intp, copy=False)
-    return np.array([np.bincount(own, _formed(t), n_groups) for t in terms(rows, own)], float)
-
-
-def _long_sums(terms: Terms, rows: slice, codes: Ints, n_groups: int) -> Floats:
-    """`bincount` stalls on a sum that it has just added to: in long runs, and with few groups."""
-    if n_groups == 1:
-        return _sums(terms, rows, codes, 1)
-    own = codes[rows]
-    if np.count_nonzero(ends := own[1:] != own[:-1]) < _RUNS:
-        edges, sums = [0, *(ends.nonzero()[0] + 1).tolist(), len(own)], []
-        for start, stop in pairwise(edges):
-            run = terms(slice(rows.start + start, rows.start + stop), int(own[start]))
-            sums.append([_total(term, stop - start) for term in run])
-        total = np.zeros((n_groups, len(sums[0])))
-        np.add.at(total, own[edges[:-1]], sums)
-        return total.T
-    if n_groups > _INDICATED_GROUPS:
-        return _sums(terms, rows, codes, n_groups)
-    members = [own == group for group in range(n_groups)]
-    weights = [member.astype(np.float64) for member in members]
-    return np.array(
-        [
-            list(map(np.count_nonzero, members)) if t is None else [dot(w, t) for w in weights]
-            for t in map(_formed, terms(rows, own.astype(np.intp, copy=False)))
-        ]
-    )
-
-
-def _formed(term: Product) -> Floats | None:
-    return term[0] * term[1] if len(term) == 2 else term[0] if term else None
-
-
-def _total(term: Product, n_rows: int) -> float:
-    return dot(*term) if len(term) == 2 else float(np.add.reduce(term[0])) if term else n_rows
-
-
 def summarize(
     values: Values,
     codes: Ints,
@@ -117,38 +58,49 @@ def summarize(
     size: Floats | float = 0.0,
 ) -> Groups:
     """If the values are differences, `size` is that of the operands, whose rounding they carry."""
-    sample = slice(0, None, 1 + len(codes) // max(_FEW_ROWS, _ROWS_PER_GROUP * n_groups))
-    total, seen = _sums(lambda *part: [(_read(values, *part),), ()], sample, codes, n_groups)
-    return _about(
-        total / np.maximum(seen, 1),
-        lambda origin: sum_by_group(_deviations(values, weights, origin), codes, n_groups),
-        size,
-    )
+    origin = _origins(values, codes, n_groups)
+    return _about(origin, lambda o: sum_by_group(_terms(values, weights, o), codes, n_groups), size)
 
 
 def summarize_pairs(first: Floats, second: Floats) -> tuple[Groups, Groups]:
     """Two groups for the samples, and one for their differences."""
+    samples: list[Values] = [first, second, lambda rows, _: first[rows] - second[rows]]
+    codes = np.zeros(len(first), np.int8)
 
-    def terms(origin: Floats, rows: slice, _: Ints | int) -> list[Product]:
-        a, b, d = first[rows] - origin[0], second[rows] - origin[1], first[rows] - second[rows]
-        d -= origin[2]
-        return [(a,), (b,), (d,), (a, a), (b, b), (d, d), (), (), ()]
+    def sums_about(origin: Floats) -> Floats:
+        each = [_terms(own, None, origin[i : i + 1]) for i, own in enumerate(samples)]
+        sums = sum_by_group(lambda *part: [t for terms in each for t in terms(*part)], codes, 1)
+        return sums.reshape(3, -1).T
 
-    codes, step = np.zeros(len(first), np.int8), 1 + len(first) // _FEW_ROWS
-    a, b = first[::step], second[::step]
-    origin = np.array([a, b, a - b]).sum(axis=1) / len(a)
-    size = np.array([0, 0, sqrt((a @ a + b @ b) / len(a))])
-    found = _about(origin, lambda o: sum_by_group(partial(terms, o), codes, 1).reshape(3, 3), size)
+    origin = np.concatenate([_origins(own, codes, 1) for own in samples])
+    a, b = (own[:: 1 + len(own) // FEW_ROWS] for own in (first, second))
+    found = _about(origin, sums_about, np.array([0, 0, sqrt((a.dot(a) + b.dot(b)) / len(a))]))
     return found.take(slice(2)), found.take(slice(2, 3))
+
+
+def _origins(values: Values, codes: Ints, n_groups: int) -> Floats:
+    """Near the means. With many rows, 0 or one for all is worth looking for: it spares passes."""
+    total, seen = sum_sample(lambda *part: [(_read(values, *part),), ()], codes, n_groups)
+    means: Floats = total / np.maximum(seen, 1)
+    if len(codes) > 8 * FEW_ROWS:
+        squares = sum_sample(_terms(values, None, means), codes, n_groups)[1]
+        for common in 0.0, means.mean():
+            if (seen * (means - common) ** 2 < _NEAR * squares).all():
+                return np.full(n_groups, common)
+    return means
 
 
 def _read(values: Values, rows: slice, own: Ints | int) -> Floats:
     return values(rows, own) if callable(values) else values[rows]
 
 
-def _deviations(values: Values, weights: Floats | None, origin: Floats) -> Terms:
+def _terms(values: Values, weights: Floats | None, origin: Floats) -> Terms:
+    is_common = len(origin) == 1 or not np.count_nonzero(origin != origin[0])
+
     def terms(rows: slice, own: Ints | int) -> list[Product]:
-        d = _read(values, rows, own) - origin[own]
+        d = _read(values, rows, own)
+        if not is_common or origin[0]:
+            d = d - origin[0 if is_common else own]
         if weights is None:
             return [(d,), (d, d), ()]
         weighted = d * weights[rows]

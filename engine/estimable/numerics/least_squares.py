@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from math import sqrt
+from math import fsum, isfinite, sqrt
 
 import numpy as np
 
@@ -25,6 +25,7 @@ ESTIMABILITY = 1e-8
 
 _CHEAP_REFINEMENT = 200_000  # values of X
 _REFINEMENT_STEPS = 4
+_SUMMABLE = 1e300
 
 
 @record
@@ -148,23 +149,25 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
     """
     width, inverse = len(solution.kept), solution.inverse
     reach = row_norms(inverse)
-    residual = np.sqrt(solution.residual_sum_sq)
-    error = EPSILON * reach * (solution.size + residual * (reach @ solution.scale))
+    residual = sqrt(solution.residual_sum_sq)
+    error = reach * (EPSILON * (solution.size + residual * float(reach.dot(solution.scale))))
     # A coefficient near zero is only as well known as its standard error.
-    yardstick = np.maximum(np.abs(solution.coefficients), reach * residual / np.sqrt(n_rows))
+    yardstick = np.maximum(np.abs(solution.coefficients), reach * (residual / sqrt(n_rows)))
     tolerance = yardstick * (1e-13 if n_rows * width <= _CHEAP_REFINEMENT else 1e-9)
     if (error <= tolerance).all():
         return solution
     coefficients, blocks = solution.coefficients, row_blocks(n_rows, 4 * width)
     for _ in range(_REFINEMENT_STEPS):
         parts = map_blocks(partial(_gradient, rows, coefficients), blocks)
-        gradient = np.add(*compensated.total(np.concatenate([part[0] for part in parts])))
-        step = gradient @ inverse
-        sum_sq = max(sum(part[1] for part in parts) - float(step @ step), 0.0)
-        if not np.isfinite(sum_sq):
+        terms = np.concatenate([part[0] for part in parts]).T
+        if not np.abs(terms).max() < _SUMMABLE:
             return solution
-        coefficients = coefficients + inverse @ step
-        if (np.abs(inverse @ step) <= 1e3 * tolerance).all():
+        step = np.dot(list(map(fsum, terms.tolist())), inverse)
+        sum_sq = max(sum(part[1] for part in parts) - float(step.dot(step)), 0.0)
+        if not isfinite(sum_sq):
+            return solution
+        coefficients = coefficients + (change := inverse.dot(step))
+        if (np.abs(change) <= 1e3 * tolerance).all():
             break
     return replace(solution, coefficients=coefficients, residual_sum_sq=sum_sq)
 

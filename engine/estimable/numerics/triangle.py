@@ -13,12 +13,15 @@ from estimable.numerics.blocks import reduce_blocks, row_blocks
 # A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
 _LARGEST_INFLATION = 1e4
 _PANEL, _WIDE = 16, 200
+_FEW_VALUES = 1_024
 _NARROW, _STRIP_ROWS = 32, 512
 
 
 def triangle_of(matrix: Floats) -> Floats:
     """The square R of a Householder QR, with zero rows where the matrix is short."""
     n_rows, width = matrix.shape
+    if width == 1:
+        return row_norms(matrix.T)[None]
     triangle = np.zeros((width, width))
     if size := min(n_rows, width):
         is_tiny = n_rows <= _PANEL  # the blocked routine's set-up would outlast the work
@@ -69,8 +72,13 @@ def back_solve(triangle: Floats, right: Floats, transposed: bool = False) -> Flo
 
 
 def row_norms(matrix: Floats) -> Floats:
-    norms: Floats = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
-    return norms
+    return np.sqrt(row_products(matrix, matrix))
+
+
+def row_products(a: Floats, b: Floats) -> Floats:
+    """`einsum` is slow to start, but suits any layout."""
+    products: Floats = np.vecdot(a, b) if a.size < _FEW_VALUES else np.einsum("ij,ij->i", a, b)
+    return products
 
 
 def log_determinant(triangle: Floats) -> float:
