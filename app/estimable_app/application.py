@@ -15,6 +15,7 @@ from estimable_app.gate import Gate
 from estimable_app.jobs import routes as job_routes
 from estimable_app.jobs.service import Jobs
 from estimable_app.metrics import Metrics
+from estimable_app.renderings.drawing import dismiss_drawers
 from estimable_app.schema import add_analyses
 from estimable_app.settings import Settings
 from estimable_app.shortcut import Shortcut
@@ -56,3 +57,4 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     with working(app.state.store, app.state.jobs):
         yield
+    dismiss_drawers()

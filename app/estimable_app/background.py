@@ -15,6 +15,7 @@ _FIRST_SWEEP_SECONDS, _SWEEP_SECONDS = 1, 600
 @contextmanager
 def working(store: Store, jobs: Jobs) -> Iterator[None]:
     stopping, supervisor = Event(), Supervisor(store.settings)
+    jobs.on_submit = supervisor.call  # workers elsewhere find a job by polling
     Thread(target=_sweep_regularly, args=(store, jobs, stopping), daemon=True).start()
     try:
         yield

@@ -7,8 +7,8 @@ from threading import Event
 
 import pytest
 
+from estimable_app.children import Child
 from estimable_app.jobs import executor, watched
-from estimable_app.jobs.children import Child
 from estimable_app.jobs.records import FIRST
 from estimable_app.jobs.shift import Shift
 from jobs.cluster import ASYNC
@@ -29,6 +29,8 @@ def test_retries_end_on_cancelling_or_at_the_time_limit(idle, monkeypatch, statu
             subprocess.Popen.__init__(self, [sys.executable, "-c", COMPUTER], **pipes)
 
         def send(self, task):
+            if "job" not in task:
+                return  # its settings
             tries.append(task)
             assert len(tries) < 50, "it never gives up"
             if status == "cancelled" and len(tries) == 2:

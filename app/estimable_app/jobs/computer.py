@@ -15,8 +15,8 @@ from typing import Any
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
 from estimable.numerics.blocks import use_one_blas_thread
+from estimable_app.children import from_parent
 from estimable_app.jobs import mappers
-from estimable_app.jobs.children import from_parent
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.packing import pack_answer
 from estimable_app.jobs.records import FIRST, LAST, Failure, Outcome, Task

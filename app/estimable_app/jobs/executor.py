@@ -12,8 +12,8 @@ from typing import NoReturn, ParamSpec, TypeVar
 from dbos import DBOS, DBOSPortableJSONSerializer, WorkflowSerializationFormat
 
 from estimable.core.errors import Refusal
-from estimable_app.jobs.children import from_parent
-from estimable_app.jobs.database import APPLICATION, JOB_FORMAT, WORKFLOW, reaching
+from estimable_app.children import from_parent
+from estimable_app.jobs.database import APPLICATION, JOB_FORMAT, QUEUE, WORKFLOW, reaching
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.ledger import Ledger
 from estimable_app.jobs.records import FIRST, LAST, Failure, Outcome, Progress, Task
@@ -161,14 +161,20 @@ def main() -> None:
     start_logging(settings["log_level"])
     stopping, has_started = Event(), Event()
 
-    def stop(*_: object) -> None:
+    def stop() -> None:
         stopping.set()
         if not has_started.is_set():
             os._exit(0)
 
+    def listen() -> None:
+        while from_parent():
+            if has_started.is_set():
+                DBOS.wake_queue(QUEUE)
+        stop()
+
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: Thread(target=stop).start())
-    Thread(target=lambda: stop(from_parent()), daemon=True).start()
+    Thread(target=listen, daemon=True).start()
     try:
         executor = Executor(Settings(**settings), names[0], stopping)
         executor.start(names[1])

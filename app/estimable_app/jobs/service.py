@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # a worker does without the web framework
     from estimable_app.jobs.ledger import Ledger
     from estimable_app.sources import Sources
 
-_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.03, 0.25
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.01, 0.25
 
 
 class Jobs:
@@ -30,6 +30,7 @@ class Jobs:
         self.settings = settings
         self.files = JobFiles(settings)
         self.is_closing: Callable[[], bool] = lambda: False
+        self.on_submit: Callable[[], None] = lambda: None
         self._ledger: Ledger | None = None
         self._opening = Lock()
 
@@ -66,6 +67,7 @@ class Jobs:
             raise
         if record.id != id:
             self.files.tidy(id, None)
+        self.on_submit()
         return record
 
     def cancel(self, owner: str, id: str) -> Record:

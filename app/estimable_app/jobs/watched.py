@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from estimable_app.jobs.children import Child
+from estimable_app.children import Child
 from estimable_app.jobs.records import Failure, Outcome, Progress, Task
 from estimable_app.settings import Settings
 
@@ -35,7 +35,8 @@ class WatchedComputer:
         """For a retry the clock runs on, so that the time limit ends them."""
         if self._child is None or self._child.poll() is not None:
             self.stop()
-            self._child = Child("computer", self._settings, answers=True)
+            self._child = Child(["-m", f"{__package__}.computer"], answers=True)
+            self._child.send(self._settings.model_dump(mode="json"))
             self._messages = SimpleQueue()
             Thread(target=_relay, args=(self._child, self._messages), daemon=True).start()
         if not is_retry:
@@ -56,7 +57,7 @@ class WatchedComputer:
             if "share" in message:
                 progress.share, self._began = message["share"], self._began or time.monotonic()
             progress.seconds = time.monotonic() - self._began if self._began else 0.0
-            weight = self._weight()
+            weight = child.weight() if (child := self._child) else 0
             if "outcome" in message:
                 if weight > min(_IDLE_BYTES, self._most_bytes):  # not the next job's to answer for
                     self.stop()
@@ -71,30 +72,9 @@ class WatchedComputer:
         return None
 
     def stop(self) -> None:
-        family, child, self._child = self._family(), self._child, None
-        for process in family:
-            with suppress(psutil.Error):
-                process.kill()
+        child, self._child = self._child, None
         if child:
-            child.dismiss()
-            child.wait()
-
-    def _family(self) -> list[psutil.Process]:
-        """The computer, and any parser that it has started."""
-        with suppress(psutil.Error):
-            if (child := self._child) and child.poll() is None:
-                process = psutil.Process(child.pid)
-                return [process, *process.children(recursive=True)]
-        return []
-
-    def _weight(self) -> int:
-        """Resident bytes, without mapped files: the system can take those back."""
-        weight = 0
-        for process in self._family():
-            with suppress(psutil.Error):
-                memory = process.memory_info()
-                weight += memory.rss - getattr(memory, "shared", 0)
-        return weight
+            child.end()
 
 
 def _relay(child: Child, messages: SimpleQueue[dict[str, Any] | None]) -> None:
