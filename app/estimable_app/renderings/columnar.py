@@ -1,5 +1,7 @@
 """One table as CSV, Arrow or Parquet."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,18 +10,28 @@ import pyarrow.parquet
 
 from estimable.core.factor import Factor
 from estimable.core.table import Table
+from estimable.numerics.blocks import map_blocks, row_blocks
 
 _TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 _LIKE_A_FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[-+]?[0-9.]+(e[-+]?[0-9]+)?$"
 
 
-def as_csv(table: Table) -> memoryview:
+def as_csv(table: Table) -> bytes:
+    """Arrow spells numbers in one thread, so each core gets blocks of rows."""
     columns = _arrow_table(table)
     safe = [_as_text(column) if column.type == pa.string() else column for column in columns]
-    sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.table(safe, names=columns.column_names), sink)
-    return memoryview(sink.getvalue())
+    columns = pa.table(safe, names=columns.column_names)
+
+    def write(rows: slice) -> Any:
+        sink, options = (
+            pa.BufferOutputStream(),
+            pyarrow.csv.WriteOptions(include_header=not rows.start),
+        )
+        pyarrow.csv.write_csv(columns[rows], sink, options)
+        return sink.getvalue()
+
+    return b"".join(map_blocks(write, row_blocks(len(columns), columns.num_columns)))
 
 
 def as_arrow(table: Table) -> memoryview:
@@ -55,6 +67,8 @@ def _arrow_column(table: Table, name: str) -> pa.Array:
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A leading apostrophe keeps a spreadsheet from running a level such as =1+1."""
+    if column.null_count == len(column):
+        return column
     risky = pc.and_not(
         pc.match_substring_regex(column, _LIKE_A_FORMULA),
         pc.match_substring_regex(column, _PLAIN_NUMBER),

@@ -1,13 +1,16 @@
 """A result as an Excel workbook: a sheet for each table, then notes and provenance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from io import BytesIO
-from math import isfinite
-from typing import Any, NamedTuple
+from string import ascii_uppercase
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import orjson
-from xlsxwriter import Workbook
+from numpy.typing import NDArray
+from xlsxturbo import dfs_to_xlsx
+from xlsxturbo.types import CellValueOptions, ColumnFormat, HeaderFormat, SheetOptions
 
 from estimable.core.limits import Limit
 from estimable.core.result import Result, Section
@@ -20,7 +23,16 @@ _ROWS = Limit(1_048_575, "rows, the most that an Excel sheet holds", _OTHER_FORM
 _CELLS = Limit(20_000_000, "cells", _OTHER_FORMS)
 _CELLS_IN_MEMORY = 1_000_000
 _NAME_LENGTH, _TEXT_LENGTH = 31, 32_767
-_MEASURED_ROWS, _WIDEST = 200, 100
+_MEASURED_ROWS, _NUMBER_LENGTH, _WIDEST = 200, 9, 100
+_COMPRESSION = 2  # the usual 6 takes twice the time, for a file a seventh smaller
+_HEADING: HeaderFormat = {
+    "bold": True,
+    "border_bottom": True,
+    "bg_color": "#E8F1F7",
+    "align_horizontal": "right",
+}
+_LETTERS = [first + last for first in ("", *ascii_uppercase) for last in ascii_uppercase]
+_TITLE: ColumnFormat = {"bold": True, "font_size": 13}
 
 
 class _Sentences(Table):
@@ -36,13 +48,6 @@ class _Notes(Table):
 class _Provenance(Table):
     field: Key
     value: Text
-
-
-class _Exact(float):
-    """XlsxWriter formats 16 digits, and a double needs up to 17."""
-
-    def __format__(self, specification: str) -> str:
-        return repr(self)
 
 
 class _Sheet(NamedTuple):
@@ -61,11 +66,10 @@ def as_xlsx(answer: Answer) -> bytes:
         _ROWS.check(len(sheet.table) + bool(sheet.title), f"The table `{sheet.name}`")
     cells = sum(len(sheet.table) * len(sheet.table.kinds) for sheet in sheets)
     _CELLS.check(cells, "This workbook")
+    is_streamed = cells > _CELLS_IN_MEMORY
+    blocks = [block for sheet in sheets for block in _blocks(sheet, is_streamed)]
     content = BytesIO()
-    storage = "in_memory" if cells <= _CELLS_IN_MEMORY else "constant_memory"
-    with Workbook(content, {storage: True}) as book:
-        for sheet in sheets:
-            _write(book, sheet)
+    dfs_to_xlsx(blocks, content, constant_memory=is_streamed, compression_level=_COMPRESSION)
     return content.getvalue()
 
 
@@ -109,39 +113,75 @@ def _table(result: Result, name: str, split: str | None) -> Table | None:
     return (table := result.tables[name]) and replace(table, split=split)
 
 
-def _write(book: Workbook, sheet: _Sheet) -> None:
-    page, table, names = book.add_worksheet(sheet.name[:_NAME_LENGTH]), sheet.table, sheet.columns()
-    top = int(sheet.title is not None)
-    if sheet.title:
-        _write_text(page, 0, 0, sheet.title, book.add_format({"bold": True, "font_size": 13}))
-    columns, styles = [table.cells(name) for name in names], []
-    for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
-        is_text = table.kinds[name].cell is str
-        heading = {"bold": True, "bottom": 1, "bg_color": "#E8F1F7"}
-        page.write_string(
-            top, place, name, book.add_format(heading | {"align": "left" if is_text else "right"})
+def _blocks(sheet: _Sheet, is_streamed: bool) -> Iterator[tuple[object, str, SheetOptions]]:
+    """The title and the table are a data frame each. The first sets the sheet's layout."""
+    import pandas as pd  # slow, and most requests do without
+
+    table, name, top = sheet.table, sheet.name[:_NAME_LENGTH], int(sheet.title is not None)
+    columns = {own: _column(table, own) for own in sheet.columns()}
+    lengths = {own: _length(table, own, cells) for own, cells in columns.items()}
+    widths = (min(max(length, len(own)) + 3, _WIDEST) for own, length in lengths.items())
+    options = SheetOptions(freeze_panes=(top + 1, 0), column_widths=dict(enumerate(widths)))
+    if sheet.title is not None:
+        title = [_fitting(sheet.title)]
+        options.update({"header": False, "column_formats": {"title": _TITLE}})
+        options["rich_text"] = None if is_streamed else _unmarked("A", 1, title)
+        yield pd.DataFrame({"title": title}), name, options
+        options = SheetOptions()
+    options.update({"startrow": top, "header_format": _HEADING})
+    options["column_formats"] = {
+        own: ColumnFormat(
+            num_format=_number_format(table, own), wrap_text=length > _WIDEST, align_vertical="top"
         )
-        longest = max((len(cell or "") for cell in cells[:_MEASURED_ROWS] if is_text), default=9)
-        page.set_column(place, place, min(max(longest, len(name)) + 3, _WIDEST))
-        style = {"text_wrap": longest > _WIDEST, "num_format": _number_format(table, name)}
-        styles.append(book.add_format(style | {"valign": "top"}))
-    page.freeze_panes(top + 1, 0)
-    for row, values in enumerate(zip(*columns, strict=True), top + 1):
-        for place, value in enumerate(values):
-            if isinstance(value, str):
-                _write_text(page, row, place, value, styles[place])
-            elif isinstance(value, bool):
-                page.write_boolean(row, place, value)
-            elif value is not None and isfinite(value):
-                page.write_number(row, place, _Exact(value), styles[place])
+        for own, length in lengths.items()
+        if getattr(table, own) is not None  # with a format, even empty cells are written
+    }
+    if not is_streamed:  # a stream cannot go back to a cell, and escapes all text itself
+        options.update(_text_cells(table, columns, top + 1))
+    yield pd.DataFrame(columns, copy=False), name, options
 
 
-def _write_text(page: Any, row: int, place: int, text: str, style: Any) -> None:
-    text = text if len(text) <= _TEXT_LENGTH else text[: _TEXT_LENGTH - 1] + "…"
-    if text.startswith("<r>"):  # XlsxWriter would take it for its own markup, and not escape it
-        page.write_rich_string(row, place, "<", "r", text[2:], style)
-    else:
-        page.write_string(row, place, text, style)
+def _text_cells(table: Table, columns: Mapping[str, NDArray[Any]], row: int) -> SheetOptions:
+    """The headings of text columns stand on the left, and their texts stay text."""
+    headings: dict[str, CellValueOptions] = {}
+    pieces: dict[str, list[str]] = {}
+    style = cast(ColumnFormat, _HEADING)  # which has the same keys, and one more
+    for letter, (name, cells) in zip(_LETTERS, columns.items(), strict=False):
+        if table.kinds[name].cell is str:
+            headings[f"{letter}{row}"] = {
+                "value": name,
+                "format": style,
+                "align_horizontal": "left",
+            }
+            pieces |= _unmarked(letter, row + 1, cells)
+    return {"cells": headings, "rich_text": pieces}
+
+
+def _length(table: Table, name: str, cells: NDArray[Any]) -> int:
+    if table.kinds[name].cell is not str:
+        return _NUMBER_LENGTH
+    return max((len(cell or "") for cell in cells[:_MEASURED_ROWS]), default=0)
+
+
+def _column(table: Table, name: str) -> NDArray[Any]:
+    kind = table.kinds[name].cell
+    if kind in (float, int):
+        return table.numbers(name)
+    cells = table.cells(name)
+    return np.array([cell and _fitting(cell) for cell in cells] if kind is str else cells, object)
+
+
+def _fitting(text: str) -> str:
+    return text if len(text) <= _TEXT_LENGTH else text[: _TEXT_LENGTH - 1] + "…"
+
+
+def _unmarked(letter: str, first_row: int, texts: Iterable[str | None]) -> dict[str, list[str]]:
+    """By cell, in pieces, the texts that the library would take for its own markup."""
+    return {
+        f"{letter}{row}": [text[:1], text[1:]]
+        for row, text in enumerate(texts, first_row)
+        if text and text.startswith("<r>")
+    }
 
 
 def _number_format(table: Table, name: str) -> str:

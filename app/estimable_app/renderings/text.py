@@ -3,9 +3,14 @@
 from math import isfinite
 from typing import Any
 
+import numpy as np
+
 from estimable.core.result import Result
 from estimable.core.table import Table
 from estimable_app.submissions import Answer
+
+_SIX_DIGITS = ".6g"
+_WHOLE_FROM = 1e6
 
 
 def as_text(answer: Answer) -> bytes:
@@ -41,18 +46,35 @@ def format_cell(value: Any) -> str:
     if isinstance(value, float):
         if not isfinite(value):
             return ""
-        return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value + 0.0:.6g}"
+        return format(value + 0.0, ".0f" if _WHOLE_FROM <= abs(value) < 1e15 else _SIX_DIGITS)
     return "" if value is None else printable(str(value))
 
 
 def _aligned(table: Table) -> str:
-    columns = []
+    columns, places = [], []
     for name, kind in table.kinds.items():
-        if any(cells := [format_cell(value) for value in table.cells(name)]):
-            width = max(len(name), *map(len, cells))
-            pad = str.ljust if kind.cell is str else str.rjust
-            columns.append([pad(cell, width) for cell in (name, "-" * width, *cells)])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        if any(cells := _formatted(table, name)):
+            width = max(len(name), max(map(len, cells)))
+            columns.append([name, "-" * width, *cells])
+            places.append(f"%{-width if kind.cell is str else width}s")
+    lines = map("  ".join(places).__mod__, zip(*columns, strict=True))
+    return "\n".join(map(str.rstrip, lines))
+
+
+def _formatted(table: Table, name: str) -> list[str]:
+    """As by `format_cell`, but without a call for each of a long column's ordinary cells."""
+    column = getattr(table, name)
+    if column is None or isinstance(column, str | int | float):
+        return [format_cell(column)] * len(table)
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "if":
+        return list(map(format_cell, table.cells(name)))
+    if column.dtype.kind == "i":
+        return list(map(str, column.tolist()))
+    values = (column + 0.0).tolist()
+    cells = (f"%{_SIX_DIGITS} " * len(values) % tuple(values)).split()
+    for row in np.flatnonzero(~(np.abs(column) < _WHOLE_FROM)).tolist():
+        cells[row] = format_cell(values[row])
+    return cells
 
 
 def printable(text: str) -> str:
