@@ -28,6 +28,7 @@ _MOST_PARTS = 2_000
 class Body:
     json: bytes
     file: bytes | None = None
+    file_name: str | None = None
 
     @property
     def is_light(self) -> bool:
@@ -86,7 +87,8 @@ async def receive_body(request: Request, settings: Settings) -> Body:
     with form.parsing(content_type) as write:
         async for chunk in request.stream():
             write(chunk)
-    return Body(fields_of_form(form.fields()), await _joined(pieces) if form.has_file else None)
+    file = await _joined(pieces) if form.has_file else None
+    return Body(fields_of_form(form.fields()), file, form.file_name)
 
 
 async def _joined(chunks: list[bytes]) -> bytes:

@@ -94,7 +94,7 @@ def _focused(answer: Answer, rendering: Rendering) -> Answer:
         detail = f"The job did not compute {quote(table)}. Submit it with that name in `tables`."
         raise Refusal("invalid_request", detail)
     provenance = answer.provenance.model_copy(update={"request": fields | {"tables": [table]}})
-    return Answer(answer.result.only([table, "splits"]), provenance)
+    return Answer(answer.result.only([table, "splits"]), provenance, answer.file_name)
 
 
 def _cells(result: Result) -> int:

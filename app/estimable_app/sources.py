@@ -1,6 +1,7 @@
 """Any source of data in a request, as the engine's `Dataset`."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +21,15 @@ from estimable_app.storage.store import DEFAULT_OWNER, Store
 NO_OPTIONS = ReadOptions()
 
 
-class Stored(NamedTuple):
+class Loaded(NamedTuple):
     data: Dataset
-    sha256: str
+    ignored_rows: Sequence[int] = ()
+    """Of a file: the notes below its table."""
+
+
+class Stored(NamedTuple):
+    loaded: Loaded
+    manifest: Manifest
     read: ReadOptions
     """The upload's options, under those of the request."""
 
@@ -36,12 +43,12 @@ class Sources:
     fallback: "Sources | None" = None
     """For a job: its owner's data sets, behind those that it holds itself."""
 
-    def load(self, source: Source, options: ReadOptions) -> Dataset:
+    def load(self, source: Source, options: ReadOptions) -> Loaded:
         if source.dataset is not None:
-            return self.stored(source.dataset).data
+            return self.stored(source.dataset).loaded
         if source.csv is not None:
             return self.file(source.csv.encode(), options.but(encoding="utf-8"))
-        return source.inline()
+        return Loaded(source.inline())
 
     def find(self, id: str) -> tuple["Sources", Manifest]:
         """A data set's manifest, and which of the two holds it."""
@@ -58,12 +65,12 @@ class Sources:
         store, owner = holder.store, holder.owner
         options = manifest.read_requested.but(**options.model_dump(exclude_none=True))
         if options == manifest.read_requested or not manifest.is_file:
-            return Stored(store.open(owner, manifest).data, manifest.sha256, options)
+            data = store.open(owner, manifest).data
+            return Stored(Loaded(data, manifest.ignored_rows), manifest, options)
         store.settings.check("max_body_bytes", manifest.bytes, "A file that `read` applies to")
-        data = self.file(store.locate(owner, manifest, FILE), options)
-        return Stored(data, manifest.sha256, options)
+        return Stored(self.file(store.locate(owner, manifest, FILE), options), manifest, options)
 
-    def file(self, content: bytes | Path, options: ReadOptions) -> Dataset:
+    def file(self, content: bytes | Path, options: ReadOptions) -> Loaded:
         """By way of the stored form, so that a file means the same however it is sent."""
         from estimable_app.storage.writer import write_file
 
@@ -77,7 +84,7 @@ class Sources:
             contents = write_file(path, options, folder, settings, "max_unpacked_body_bytes")
             table = StoredTable(contents, folder.joinpath)
             table.map_all()  # the mappings outlive the files
-        return table.data
+        return Loaded(table.data, contents.ignored_rows)
 
 
 def sources_of(request: Request) -> Sources:

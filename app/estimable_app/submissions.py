@@ -1,8 +1,8 @@
 """A body, checked and joined with its data; and the run that answers it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any
@@ -15,13 +15,13 @@ from estimable.core.context import Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable.core.request import DataRequest, Request
-from estimable.core.result import Result
+from estimable.core.result import Note, Result
 from estimable.core.source import Source
 from estimable_app import VERSION
 from estimable_app.bodies import Body, compact_json
 from estimable_app.problems import validated
 from estimable_app.reading.options import ReadOptions
-from estimable_app.sources import NO_OPTIONS, Sources
+from estimable_app.sources import NO_OPTIONS, Loaded, Sources
 
 _KEPT_QUESTION_BYTES = 2_048
 
@@ -42,6 +42,8 @@ class Provenance(BaseModel):
 class Answer:
     result: Result
     provenance: Provenance
+    file_name: str | None = None
+    """Apart from the provenance, which is the same however the data are sent."""
 
 
 @dataclass
@@ -49,24 +51,27 @@ class _Host(Host):
     sources: Sources
     options: ReadOptions
     mapper: Mapper | None
+    ignored_rows: Sequence[int] = ()
 
     def map(self, work: Work, count: int) -> list[Any]:
         mapper, self.mapper = self.mapper, None  # stored parts belong to one call alone
         return (mapper or super().map)(work, count)
 
     def load(self, source: Source) -> Dataset:
-        return self.sources.load(source, self.options)
+        data, self.ignored_rows = self.sources.load(source, self.options)
+        return data
 
 
 @dataclass(frozen=True)
 class Submission:
     analysis: Analysis[Any]
     request: Request
-    data: Dataset
+    loaded: Loaded
     data_sha256: str
     sources: Sources
     remembered: Mapping[str, Any] | None = None
     """Fields for the provenance that tell how a stored data set was read."""
+    file_name: str | None = None
 
     @property
     def is_split(self) -> bool:
@@ -75,16 +80,29 @@ class Submission:
         return isinstance(request, DataRequest) and bool(request.split_by or request.responses)
 
     def cost(self) -> float:
-        return self.request.cost(self.data)
+        return self.request.cost(self.loaded.data)
 
     def answer(self, mapper: Mapper | None = None) -> Answer:
         host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS), mapper)
-        result = self.analysis.run(self.request, self.data, host)
+        result = self.analysis.run(self.request, self.loaded.data, host)
+        if self.loaded.ignored_rows or host.ignored_rows:
+            other = "`new_data`" if self.analysis.takes_data else "the file"
+            files = [("the file", self.loaded.ignored_rows), (other, host.ignored_rows)]
+            notes = [_note_of_ignored(rows, file) for file, rows in files if rows]
+            result = replace(result, notes=[*notes, *result.notes])
         fields = self.request.recall("fields", lambda: self.request.model_dump(mode="json"))
         fields = {**fields, **(self.remembered or {})}
-        return Answer(
-            result, Provenance(version=VERSION, data_sha256=self.data_sha256, request=fields)
-        )
+        provenance = Provenance(version=VERSION, data_sha256=self.data_sha256, request=fields)
+        return Answer(result, provenance, self.file_name)
+
+
+def _note_of_ignored(rows: Sequence[int], file: str) -> Note:
+    place = f"row {rows[0]:,}" if len(rows) == 1 else f"rows {rows[0]:,} to {rows[-1]:,}"
+    return Note(
+        "rows_ignored",
+        f"The text in {place} of {file}, below the table, looks like notes and was left out. "
+        "If it is data, delete the blank row above it.",
+    )
 
 
 @cache
@@ -118,20 +136,21 @@ def prepare(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission
                 held[name] = manifest.sha256
                 remembered[name] = stored.model_dump(mode="json", exclude={"dataset"})
         digest = _digest(compact_json(held))
-        return Submission(analysis, request, NO_DATA, digest, sources, remembered)
+        return Submission(analysis, request, Loaded(NO_DATA), digest, sources, remembered)
     if body.file is not None:
         request = validated(fields_type(analysis), fields)
-        data = sources.file(body.file, request.read)
-        return Submission(analysis, request, data, _digest(body.file), sources)
+        loaded, digest = sources.file(body.file, request.read), _digest(body.file)
+        return Submission(analysis, request, loaded, digest, sources, file_name=body.file_name)
     request, source = _question_and_source(analysis, fields)
     if source.dataset is not None:
-        data, digest, read = sources.stored(source.dataset, request.read)
+        loaded, manifest, read = sources.stored(source.dataset, request.read)
         if read.encoding == "utf-8":  # as for `csv` text; it is recognised without being named
             read = read.model_copy(update={"encoding": request.read.encoding})
-        return Submission(analysis, request, data, digest, sources, {"read": read.model_dump()})
+        how = {"read": read.model_dump()}
+        return Submission(analysis, request, loaded, manifest.sha256, sources, how, manifest.name)
     content = compact_json(fields["data"]) if source.csv is None else source.csv.encode()
-    data = sources.load(source, request.read)
-    return Submission(analysis, request, data, _digest(content), sources)
+    loaded = sources.load(source, request.read)
+    return Submission(analysis, request, loaded, _digest(content), sources)
 
 
 def _question_and_source(analysis: Analysis[Any], fields: dict[str, Any]) -> tuple[Any, Source]:

@@ -96,7 +96,7 @@ def damaged(draw, content):
 def read(sources, content, **options):
     describe = CATALOG["describe"]
     with suppress(Refusal):
-        data = sources.file(content, ReadOptions(**options))
+        data = sources.file(content, ReadOptions(**options)).data
         for name in data.columns:
             for fields in ({"columns": [name]}, {"columns": [name], "split_by": [name]}):
                 with suppress(Refusal):

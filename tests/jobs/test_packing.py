@@ -109,6 +109,13 @@ def test_replay_computes_just_what_it_cannot_trust(files, monkeypatch):
     assert computed == [2, 3, 5]
 
 
+def test_a_job_keeps_the_name_of_its_file(files):
+    body, sources = Body(b'{"columns": "y"}', b"y\n1\n2\n", "yields.csv"), Sources(files.store)
+    files.write_input("job", body, {}, sources)
+    answer = prepare(CATALOG["describe"], files.input("job")[0], sources).answer()
+    assert packing.unpack_answer(packing.pack_answer(answer)).file_name == "yields.csv"
+
+
 def test_what_another_process_parses_or_renders_is_the_same(client, monkeypatch):
     def exchange():
         stored = client.post("/v1/datasets", json={"data": table(9)}).json()

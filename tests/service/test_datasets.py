@@ -116,7 +116,8 @@ def test_columns_are_narrow_read_only_views(service, monkeypatch):
         "few": ["a", "b", None] * 100,
         "many": [f"n{i}" for i in range(300)],
     }
-    data, *_ = Sources(service.app.state.store).stored(stored(service, parquet(cells))["id"])
+    id = stored(service, parquet(cells))["id"]
+    data = Sources(service.app.state.store).stored(id).loaded.data
     y, few, many = data.columns.values()
     assert (few.codes.dtype, many.codes.dtype) == (np.int8, np.int16)
     assert not (y.values.flags.writeable or y.values.flags.owndata)
@@ -129,7 +130,7 @@ def test_the_cache_fetches_what_is_used_and_stays_bounded(serve, s3_url, tmp_pat
     monkeypatch.setattr(bucket, "JUST_OPENED_SECONDS", -1)
     service = serve(s3_url=s3_url, cache_bytes=20_000)
     id = stored(service, parquet({f"y{i}": np.full(1000, i) for i in range(6)}))["id"]
-    data, *_ = Sources(service.app.state.store).stored(id)
+    data = Sources(service.app.state.store).stored(id).loaded.data
     assert data.columns["y4"].values.sum() == 4000
     assert [path.name for path in tmp_path.rglob("columns-*")] == ["columns-4"]
     assert [column.values.sum() for column in data.columns.values()] == list(range(0, 6000, 1000))

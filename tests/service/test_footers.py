@@ -2,11 +2,12 @@
 
 import csv
 import io
+import json
 
 import pytest
 
 from estimable_app.reading import delimited
-from service.files import analyse, assert_refused, columns, stored, upload, workbook
+from service.files import WELLS, analyse, assert_refused, columns, stored, upload, workbook
 
 TRIAL = [["block", "variety", "y"], *([b, v, b + ord(v) / 8] for b in (1, 2, 3) for v in "ab")]
 PAIRS = [row[1:] for row in TRIAL]
@@ -80,6 +81,33 @@ def test_notes_are_no_observations(client, save, notes):
     content = save(*TRIAL, BLANK, *notes)
     assert columns(client, content) == columns(client, save(*TRIAL))
     assert stored(client, content, read={"rows": 7})["rows"] == 7
+
+
+def ignored(reply):
+    return [note["message"] for note in reply.json()["notes"] if note["code"] == "rows_ignored"]
+
+
+def test_a_note_tells_of_the_rows_that_were_left_out(client, save):
+    content, model = save(*TRIAL, BLANK, ["Notes:"], ["* lodged"]), {"formula": "y ~ variety"}
+    info = stored(client, content)
+    assert info["ignored_rows"] == [9, 10]
+    (message,) = ignored(analyse(client, content, **model))
+    assert "rows 9 to 10 of the file" in message
+    source = {"dataset": info["id"]}
+    assert ignored(client.post("/v1/anova", json=model | {"data": source})) == [message]
+    assert ignored(analyse(client, save(*TRIAL), **model)) == []
+    assert ignored(analyse(client, content, **model, read={"rows": 6})) == []
+    (message,) = ignored(analyse(client, save(*TRIAL), "predict", **model, new_data=source))
+    assert "of `new_data`" in message
+
+
+def test_a_manifest_without_ignored_rows_still_opens(serve):
+    service = serve()
+    info = stored(service, WELLS)
+    del info["ignored_rows"], info["columns"]
+    key = f"default/{info['id']}"
+    service.app.state.store.backend.write(key, "manifest.json", json.dumps(info).encode())
+    assert serve().get(f"/v1/datasets/{info['id']}").json()["ignored_rows"] == []
 
 
 def test_a_level_does_not_hide_the_label_beside_it(client):

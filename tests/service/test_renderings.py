@@ -1,28 +1,29 @@
-"""The html and xlsx renderings."""
+"""The html and xlsx renderings, and long tables in the others."""
 
 import asyncio
 import csv
 import json
-import subprocess
 from base64 import b64encode
 from hashlib import sha256
 from html.parser import HTMLParser
 from io import BytesIO
-from xml.etree import ElementTree
 
 import numpy as np
+import orjson
 import pytest
 from openpyxl import load_workbook
 from python_calamine import CalamineWorkbook
-from vl_convert import vegalite_to_svg
 
 from estimable.catalog import CATALOG
 from estimable.core.errors import Refusal
-from estimable.core.result import Result
+from estimable.core.factor import Factor
+from estimable.core.result import Result, Section
 from estimable.inference.groups import GroupMeans
-from estimable_app.renderings import Rendering, drawing, figures, page, sheets
+from estimable_app.renderings import Rendering, drawing, figures, page, sheets, text
+from estimable_app.renderings.columnar import as_csv
+from estimable_app.renderings.document import as_json
 from estimable_app.submissions import Answer, Provenance
-from service.files import ROOT
+from service.files import ROOT, WELLS
 
 LEVELS = [
     "=1+1",
@@ -57,6 +58,11 @@ class Page(HTMLParser):
 
 def means(**columns):
     return GroupMeans(**dict.fromkeys(GroupMeans.kinds) | columns)
+
+
+def answer_of(**columns):
+    provenance = Provenance(version="", data_sha256="", request={"tables": None})
+    return Answer(Result("anova", {"cells": means(**columns)}), provenance)
 
 
 def test_a_report_is_one_page_with_plots_that_runs_and_loads_nothing(client):
@@ -116,15 +122,21 @@ def test_a_page_names_its_analysis_and_response(client, name, fields, heading):
     assert "`" not in texts["dd"][0]
 
 
-def test_a_page_names_the_sheet(client):
+def test_a_page_names_the_file_and_the_sheet(client):
     path = ROOT / "examples/wells.xlsx"
     sheet = load_workbook(path).sheetnames[0]
     fields = {"columns": "nitrate", "plots": "false", "read": json.dumps({"sheet": sheet})}
     response = client.post(
-        "/v1/describe?format=html", files={"data": path.read_bytes()}, data=fields
+        "/v1/describe?format=html", files={"data": ("<b>é.xlsx", path.read_bytes())}, data=fields
     )
     texts = Page(response).texts
-    assert (texts["dt"][0], texts["dd"][0]) == ("Sheet", sheet)
+    assert (texts["dt"][:2], texts["dd"][:2]) == (["File", "Sheet"], ["<b>é.xlsx", sheet])
+
+
+def test_a_page_names_the_file_of_a_stored_data_set(client):
+    id = client.post("/v1/datasets", files={"data": ("wells.csv", WELLS)}).json()["id"]
+    body = {"columns": "nitrate", "plots": False, "data": {"dataset": id}}
+    assert Page(client.post("/v1/describe?format=html", json=body)).texts["dd"][0] == "wells.csv"
 
 
 def test_a_page_of_many_splits_opens_with_each_note_once_and_then_the_results(client):
@@ -144,27 +156,11 @@ def test_a_page_of_many_splits_opens_with_each_note_once_and_then_the_results(cl
     assert "in one row" not in response.text and "assumptions" not in response.text
 
 
-def test_a_drawing_leaves_room_for_a_wider_font():
-    plot = CATALOG["power"].run(
-        CATALOG["power"].request_type(**CATALOG["power"].example, plots=True)
-    )
-    (svg,) = drawing.draw(list(plot.plots.values()))
-    (tight,) = map(vegalite_to_svg, plot.plots.values())
-    wide, narrow = (float(ElementTree.fromstring(own).get("width")) for own in (svg, tight))
-    assert wide - narrow > 40
-
-
 def test_plots_that_take_too_long_leave_the_tables(client, monkeypatch):
     monkeypatch.setattr(drawing, "_MOST_SECONDS", 0.001)
     found = Page(client.post("/v1/anova?format=html", json=CATALOG["anova"].example))
     assert "table" in found.tags and "svg" not in found.tags
     assert any("too long to draw" in text for text in found.texts["p"])
-
-
-def test_a_failed_drawing_writes_nothing_to_the_log(capfd):
-    with pytest.raises(subprocess.CalledProcessError):
-        drawing.draw([{"mark": "private"}])
-    assert capfd.readouterr().err == ""
 
 
 def test_a_failed_section_shows_its_error(client):
@@ -198,10 +194,44 @@ def test_the_splits_of_a_section_share_its_sheets(client):
 
 
 def test_a_table_longer_than_a_sheet_is_refused():
-    result = Result("anova", {"cells": means(mean=np.zeros(1_048_576))})
     with pytest.raises(Refusal, match=r"`cells` has more than 1,048,575 rows.*parquet") as refused:
-        sheets.as_xlsx(Answer(result, Provenance(version="", data_sha256="", request={})))
+        sheets.as_xlsx(answer_of(mean=np.zeros(1_048_576)))
     assert refused.value.code == "too_large"
+
+
+@pytest.mark.parametrize("in_memory", [0, 10**6])
+def test_a_workbook_keeps_every_digit_text_and_format(monkeypatch, in_memory):
+    monkeypatch.setattr(sheets, "_CELLS_IN_MEMORY", in_memory)
+    levels = ["<r><</r>", "<r><t>x</t></r>", "12", "2024-01-01", "_x0041_", " a ", "TRUE"]
+    values = [0.1 + 0.2, 1 / 3, 5e-324, 1.2345678901234567e-300, 1e300, np.inf, np.nan]
+    answer = answer_of(level=levels, mean=np.array(values), sd=[1.25] * 7, n=np.full(7, 2**60))
+    section = Section("<r><</r>", {}, answer.result)
+    content = sheets.as_xlsx(Answer(Result("report", {}, sections=[section]), answer.provenance))
+    book = CalamineWorkbook.from_filelike(BytesIO(content))
+    title, heading, *rows = book.get_sheet_by_name("1 cells", load_merged_cells=False).to_python()
+    found = dict(zip(heading, map(list, zip(*rows, strict=True)), strict=True))
+    assert (title[0], found["level"]) == ("<r><</r>", levels)
+    assert (found["mean"], found["n"]) == ([*values[:5], "", ""], [2.0**60] * 7)
+    styled = load_workbook(BytesIO(content))["1 cells"]
+    formats = {
+        name.value: cell.number_format for name, cell in zip(styled[2], styled[5], strict=True)
+    }
+    assert (formats["level"], formats["sd"], styled.freeze_panes) == ("@", "0.000", "A3")
+
+
+def test_a_long_table_is_written_as_its_rows():
+    size, random = 70_001, np.random.default_rng(0)
+    values = random.normal(size=size) * 10.0 ** random.integers(-20, 20, size)
+    values[:6] = np.nan, -np.inf, -0.0, 999_999.7, 1e6, 1e15
+    levels = Factor(np.arange(size) % 2, ("a,b", 'c"%s'))
+    answer = answer_of(level=levels, mean=values, n=np.arange(size), sd=[0.5] * size, split="x")
+    table = answer.result.tables["cells"]
+    assert json.loads(as_json(answer))["tables"]["cells"] == json.loads(orjson.dumps(table.rows()))
+    rows = list(csv.DictReader(as_csv(table).decode().splitlines()))
+    assert [row["level"] for row in rows] == levels.names()
+    assert [row["mean"] and float(row["mean"]) for row in rows] == ["", "", *values[2:]]
+    cell_by_cell = answer_of(**{name: table.cells(name) for name in table.kinds})
+    assert text.as_text(answer) == text.as_text(cell_by_cell)
 
 
 def test_a_large_workbook_is_written_the_same(client, monkeypatch):

@@ -1,6 +1,6 @@
 """What a job keeps in storage, under jobs/<id>/.
 
-input/job.json     the version of this layout, the query, and whether a file was sent
+input/job.json     the version of this layout, the query, whether a file was sent, and its name
 input/request      the request's JSON as it was sent
 input/file         the file that came with it
 <data set id>/     its own hold on each stored data set that it names
@@ -51,6 +51,7 @@ class JobFiles:
 
     def write_input(self, job: str, body: "Body", query: dict[str, str], of: "Sources") -> None:
         about = {"format_version": FORMAT_VERSION, "query": query, "file": body.file is not None}
+        about["file_name"] = body.file_name
         parts = {"job.json": orjson.dumps(about), "request": body.json, "file": body.file}
         with room_on_disk():
             for name, content in parts.items():
@@ -71,7 +72,8 @@ class JobFiles:
         if about["format_version"] > FORMAT_VERSION:
             raise Refusal("unsupported", "A newer release stored this job. Upgrade the service.")
         file = self._read(job, "input", "file") if about["file"] else None
-        return Body(self._read(job, "input", "request"), file), about["query"]
+        body = Body(self._read(job, "input", "request"), file, about.get("file_name"))
+        return body, about["query"]
 
     def write_parts(self, job: str, numbers: range, content: bytes) -> None:
         self.store.backend.write(f"{job}/{numbers.start}-{numbers.stop}", "parts", content)

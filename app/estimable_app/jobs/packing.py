@@ -28,13 +28,15 @@ Json = dict[str, Any]
 
 def pack_answer(answer: Answer) -> bytes:
     packer = _Packer()
-    return packer.whole(result=packer.result(answer.result), provenance=vars(answer.provenance))
+    result, provenance = packer.result(answer.result), vars(answer.provenance)
+    return packer.whole(result=result, provenance=provenance, file_name=answer.file_name)
 
 
 def unpack_answer(content: bytes) -> Answer:
     unpacker = _Unpacker(content)
-    result, provenance = unpacker.document["result"], unpacker.document["provenance"]
-    return Answer(unpacker.result(result), Provenance.model_construct(**provenance))
+    document = unpacker.document
+    provenance = Provenance.model_construct(**document["provenance"])
+    return Answer(unpacker.result(document["result"]), provenance, document.get("file_name"))
 
 
 def pack_parts(parts: Sequence[Any], count: int) -> bytes:

@@ -59,7 +59,7 @@ def read_delimited(path: Path, options: ReadOptions, spool: Spool) -> ReadOption
         except (_NotClean, pa.ArrowInvalid):
             spool.clear()
             grid.add_rows(spool, header, _even(chain(first, rows), header, width))
-    footer.refuse_summaries(spool)
+    footer.finish(spool)
     return options.but(delimiter=delimiter, header_row=header.row)
 
 
@@ -90,6 +90,8 @@ def _delimiter_of(sample: list[str], options: ReadOptions) -> str:
         return "\t"  # a single column
 
     def even_rows(delimiter: str) -> int:
+        if not any(delimiter in line for line in sample):
+            return 0
         reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
         try:
             top = list(grid.filled_rows(enumerate(reader)))

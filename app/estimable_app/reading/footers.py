@@ -48,6 +48,7 @@ class Footer:
     """With `read.rows` the caller says where the data end, and nothing here applies."""
 
     def __init__(self, options: ReadOptions) -> None:
+        self._notes: list[int] = []
         self._applies = options.rows is None
         self._gaps: deque[int] = deque(maxlen=_CLOSING_ROWS)
         """The last data rows that follow a blank one, counted from 0."""
@@ -73,15 +74,19 @@ class Footer:
                 fuller += len(_first_filled(row[1])) > 1
             count += 1
             yield row
-        if not any(_PROSE.search(_first_filled(cells)[0]) for _, cells in held):
+        if any(_PROSE.search(_first_filled(cells)[0]) for _, cells in held):
+            self._notes = [number for number, _ in held]
+        else:
             yield from held
 
     def mark_gaps(self, rows: Sequence[Row], first: int) -> None:
         self._gaps.extend(i for i, row in enumerate(rows, first) if isinstance(row, AfterBlank))
 
-    def refuse_summaries(self, spool: Spool) -> None:
+    def finish(self, spool: Spool) -> None:
+        """Record the notes that were left out, and refuse summaries."""
         if not self._applies:
             return
+        spool.ignored_rows = self._notes
         closing = _Closing(spool, self._gaps)
         if (found := closing.first_summary()) is not None:
             (place, label), row = closing.labels[found], closing.start + found + 1

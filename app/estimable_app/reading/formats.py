@@ -44,9 +44,12 @@ _HEAD_BYTES = 4096
 
 
 def read_file(
-    path: Path, options: ReadOptions, spool: Spool, scratch: Path
+    path: Path, options: ReadOptions, spool: Spool, recoded: Path
 ) -> tuple[str, ReadOptions]:
-    """Fill the spool. Gives the file's format, and the options by which it was read."""
+    """Fill the spool. Gives the file's format, and the options by which it was read.
+
+    Text that is not UTF-8 leaves a copy at `recoded`.
+    """
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     try:
@@ -56,7 +59,7 @@ def read_file(
         for signature, what in _NOT_TABLES:
             if re.match(signature, head):
                 raise _not_a_table(what)
-        return _read_text(path, options, spool, scratch)
+        return _read_text(path, options, spool, recoded)
     except UnicodeError as error:
         raise undecodable(error) from None
 
@@ -82,9 +85,9 @@ def _read_binary(
 
 
 def _read_text(
-    path: Path, options: ReadOptions, spool: Spool, scratch: Path
+    path: Path, options: ReadOptions, spool: Spool, recoded: Path
 ) -> tuple[str, ReadOptions]:
-    path, encoding = as_utf8(path, options, scratch)
+    path, encoding = as_utf8(path, options, recoded)
     options = options.but(encoding=encoding)
     with path.open(encoding="utf-8-sig", errors="replace") as text:
         head = text.read(_HEAD_BYTES)

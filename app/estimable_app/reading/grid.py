@@ -58,9 +58,15 @@ def top_of(rows: Iterator[Row]) -> list[Row]:
 
 
 def header_place(top: Sequence[Row]) -> int:
-    filled = [sum(map(is_filled, cells)) for _, cells in top]
-    fullest = max(filled)
-    return next(place for place, count in enumerate(filled) if 2 * count > fullest)
+    fullest = 0
+    for _, cells in top:
+        if len(cells) > fullest:  # or it cannot be fuller, which spares counting nearly all
+            fullest = max(fullest, _count_filled(cells))
+    return next(i for i, (_, cells) in enumerate(top) if 2 * _count_filled(cells) > fullest)
+
+
+def _count_filled(cells: Sequence[Any]) -> int:
+    return sum(map(is_filled, cells))
 
 
 def split_header(rows: Iterable[Row], options: ReadOptions) -> tuple[Header, Iterator[Row]]:

@@ -50,7 +50,7 @@ def read_workbook(path: Path, options: ReadOptions, spool: Spool) -> ReadOptions
         header, rows = grid.split_header(chain.from_iterable(findings), options)
         footer = Footer(options)
         grid.add_rows(spool, header, footer.without_notes(rows))
-    footer.refuse_summaries(spool)
+    footer.finish(spool)
     return options.but(sheet=name, header_row=header.row)
 
 

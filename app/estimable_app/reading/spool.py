@@ -25,6 +25,7 @@ class Spool:
         self.names: list[str] = []
         self.rows = 0
         self.sheets: list[str] = []
+        self.ignored_rows: list[int] = []
         self.categorical: set[int] = set()
         """The columns whose source declares their levels, in the order of their dictionaries."""
         self.faults: dict[int, Refusal] = {}

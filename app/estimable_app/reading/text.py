@@ -15,12 +15,11 @@ _BLOCK_BYTES = 2**20
 _CONTINUATIONS = range(0x80, 0xC0)
 
 
-def as_utf8(path: Path, options: ReadOptions, scratch: Path) -> tuple[Path, str]:
+def as_utf8(path: Path, options: ReadOptions, copy: Path) -> tuple[Path, str]:
     """The file, or a copy of it in UTF-8; and the encoding that it had."""
     encoding = codecs.lookup(options.encoding or _encoding_of(path)).name
     if encoding == "utf-8":
         return path, encoding
-    copy = scratch / "utf-8"
     with (
         path.open(encoding=encoding, newline="") as text,
         copy.open("w", encoding="utf-8", newline="") as out,

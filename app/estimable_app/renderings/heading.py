@@ -17,11 +17,12 @@ def title(analysis: str, request: Mapping[str, Any]) -> str:
     return f"{name}: {', '.join(subject)}" if subject else name
 
 
-def facts(request: Mapping[str, Any]) -> dict[str, str]:
+def facts(request: Mapping[str, Any], file_name: str | None) -> dict[str, str]:
     """The model, and whatever is known of how the file was read."""
     found = {
         "Model": "; ".join(_formulas(request)).replace("`", ""),
         "Split by": ", ".join(request.get("split_by") or ()),
+        "File": file_name or "",
     }
     for name, value in (request.get("read") or {}).items():
         if value is not None:

@@ -15,6 +15,7 @@ from estimable.core.result import Result
 from estimable.core.table import Table
 from estimable_app.renderings import heading
 from estimable_app.renderings.drawing import draw
+from estimable_app.renderings.excerpts import excerpt
 from estimable_app.renderings.figures import readable
 from estimable_app.renderings.text import format_cell, printable
 from estimable_app.submissions import Answer
@@ -91,7 +92,7 @@ def as_html(answer: Answer) -> bytes:
         result=answer.result,
         provenance=answer.provenance,
         title=heading.title(answer.result.analysis, request),
-        facts=heading.facts(request),
+        facts=heading.facts(request, answer.file_name),
         request=json.dumps(request, ensure_ascii=False),
         grids=lambda result: _grids(result.tables, "levels" in (request["tables"] or ())),
         svg=lambda plot: drawings.get(id(plot)),
@@ -145,7 +146,8 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         table = tables.get(name)
         if not table or name == "contents" or (name == "levels" and not with_levels):
             continue
-        columns = {own: _column(table, own) for own in table.kinds}
+        shown = excerpt(table, slice(MOST_ROWS))
+        columns = {own: _column(table, shown, own) for own in table.kinds}
         filled = [own for own, column in columns.items() if any(column.cells)]
         keys = [columns[own] for own in filled if table.kinds[own].is_key]
         figures = [columns[own] for own in filled if not table.kinds[own].is_key]
@@ -156,12 +158,12 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         yield _Grid(name, " ".join(description.replace("`", "").split()), len(table), parts)
 
 
-def _column(table: Table, name: str) -> _Column:
+def _column(table: Table, shown: Table, name: str) -> _Column:
     kind = table.kinds[name].cell
     if kind is float:
         cells = readable(table, name, MOST_ROWS)
     else:
-        cells = [_short(format_cell(cell)) for cell in table.cells(name)[:MOST_ROWS]]
+        cells = [_short(format_cell(cell)) for cell in shown.cells(name)]
     label = _HEADINGS.get(name, name.replace("_", " "))
     return _Column(label, GLOSSARY.get(name, ""), kind is str, cells)
 

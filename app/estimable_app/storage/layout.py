@@ -10,22 +10,26 @@ A numeric column is float64. A text column is its codes, then its texts as a JSO
 
 import ctypes
 import mmap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Code, Refusal, listing, quote, unknown_column
+from estimable.core.factor import MISSING
 from estimable_app.reading.options import ReadOptions
+from estimable_app.storage.damage import damaged
 
 FORMAT_VERSION = 1
 FILE, ENTRIES, MANIFEST = "file", "columns.json", "manifest.json"
@@ -43,6 +47,9 @@ class Contents(BaseModel):
     n_columns: int
     format: str = Field(description="Of the file; or `columns`, `records` or `summary`.")
     sheets: list[str] = Field(default=[], description="All the sheets of a workbook.")
+    ignored_rows: list[int] = Field(
+        default=[], description="Notes below the table, as a spreadsheet or an editor numbers them."
+    )
     read: ReadOptions = Field(description="How the file was read.")
     read_requested: ReadOptions = Field(description="The part of `read` that the upload set.")
 
@@ -80,6 +87,15 @@ class Entry(TypedDict):
     refusal: NotRequired[tuple[Code, str]]
 
 
+_PLACE = {"segment", "start", "dtype"}
+_NEEDED: dict[ColumnType, set[str]] = {
+    "number": _PLACE,
+    "text": _PLACE | {"text_bytes"},
+    "categorical": _PLACE | {"text_bytes"},
+    "unreadable": {"refusal"},
+}
+
+
 def segment_name(number: int) -> str:
     return f"columns-{number}"
 
@@ -107,7 +123,8 @@ class StoredTable:
 
     def __init__(self, contents: Contents, locate: Callable[[str], Path]) -> None:
         self.contents = contents
-        self.entries: list[Entry] = orjson.loads(locate(ENTRIES).read_bytes())
+        with _intact(contents, ENTRIES):
+            self.entries = _entries(locate(ENTRIES).read_bytes(), contents.n_columns)
         mappings: list[NDArray[np.uint8]] = []
         self.segment = cache(lambda number: _mapped(locate(segment_name(number)), mappings))
         entries, load = self.entries, _loader(contents, self.segment)
@@ -126,24 +143,53 @@ class StoredTable:
             self.segment(number)
 
 
+@contextmanager
+def _intact(contents: Contents, part: str) -> Iterator[None]:
+    """A table without a manifest was written a moment ago, so any fault in it is the service's."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError):
+        if not isinstance(contents, Manifest):
+            raise
+        raise damaged(contents.id, part, "is cut short or garbled") from None
+
+
+def _entries(content: bytes, count: int) -> list[Entry]:
+    entries = _entry_list().validate_json(content)
+    if len(entries) != count or not all(_NEEDED[e["type"]] <= e.keys() for e in entries):
+        raise ValueError("The entries are incomplete.")
+    return entries
+
+
+@cache
+def _entry_list() -> TypeAdapter[list[Entry]]:
+    return TypeAdapter(list[Entry])
+
+
 def _loader(
     contents: Contents, segment: Callable[[int], NDArray[np.uint8]]
 ) -> Callable[[Entry], Column]:
     """Apart from the table, so that no cycle keeps the mappings of a dropped table alive."""
-    from_file = contents.is_file
 
     def load(entry: Entry) -> Column:
         if entry["type"] == "unreadable":
             raise Refusal(*entry["refusal"])
-        content = segment(entry["segment"])
-        cells = np.frombuffer(content, entry["dtype"], contents.rows, entry["start"])
-        if entry["type"] == "number":
-            return NumberColumn(cells)
-        start = entry["start"] + cells.nbytes
-        texts = orjson.loads(content[start : start + entry["text_bytes"]].data)
-        return TextColumn(cells, Vocabulary(texts), entry["type"] == "categorical", from_file)
+        with _intact(contents, segment_name(entry["segment"])):
+            return _column(contents, entry, segment(entry["segment"]))
 
     return load
+
+
+def _column(contents: Contents, entry: Entry, content: NDArray[np.uint8]) -> Column:
+    cells = np.frombuffer(content, entry["dtype"], contents.rows, entry["start"])
+    if entry["type"] == "number":
+        return NumberColumn(cells)
+    start = entry["start"] + cells.nbytes
+    texts = orjson.loads(content[start : start + entry["text_bytes"]].data)
+    codes = cells if contents.rows <= RESIDENT_ROWS else cells[:1]  # those stay on disk
+    if codes.min() < MISSING or codes.max() >= len(texts):
+        raise ValueError("A code has no text.")
+    return TextColumn(cells, Vocabulary(texts), entry["type"] == "categorical", contents.is_file)
 
 
 def _mapped(path: Path, mappings: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:

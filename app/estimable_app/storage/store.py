@@ -1,6 +1,6 @@
 """The life of stored data sets: added, opened, listed, deleted and expired."""
 
-import logging
+import os
 import secrets
 import shutil
 import time
@@ -18,6 +18,7 @@ from anyio import CancelScope, to_thread
 from estimable.core.errors import Refusal, quote
 from estimable_app.errors import Overloaded
 from estimable_app.settings import Settings
+from estimable_app.storage.damage import Damaged, damaged
 from estimable_app.storage.disk import room_on_disk
 from estimable_app.storage.folder import Backend, Folder
 from estimable_app.storage.ids import birth_of, is_id, new_id
@@ -35,11 +36,6 @@ DEFAULT_OWNER = "default"
 ABANDONED_SECONDS = 24 * 3600
 
 _OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
-_log = logging.getLogger(__name__)
-
-
-class _Damaged(Refusal):
-    """A manifest cannot be read. The sweep leaves its data set, whose original may be whole."""
 
 
 class Original(NamedTuple):
@@ -149,8 +145,17 @@ class Store:
         return table
 
     def locate(self, owner: str, manifest: Manifest, part: str) -> Path:
-        with _present(manifest.id):
-            return self.backend.locate(f"{owner}/{manifest.id}", part).resolve(strict=True)
+        try:
+            with room_on_disk():
+                path = self.backend.locate(f"{owner}/{manifest.id}", part).resolve(strict=True)
+        except FileNotFoundError:
+            self.manifest(owner, manifest.id)  # the whole data set may just have been deleted
+            raise damaged(manifest.id, part, "is missing") from None
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            raise damaged(manifest.id, part, "is not a file that the service may read")
+        if part == FILE and path.stat().st_size != manifest.bytes:
+            raise damaged(manifest.id, part, "has not the size that was uploaded")
+        return path
 
     def manifests(self, owner: str, after: str | None = None) -> Iterator[Manifest]:
         """The newest first."""
@@ -164,7 +169,7 @@ class Store:
                     continue
 
     def delete(self, owner: str, id: str) -> None:
-        with suppress(_Damaged):
+        with suppress(Damaged):
             self.manifest(owner, id)
         self._remove(f"{owner}/{id}")
 
@@ -206,9 +211,7 @@ def _parsed(content: bytes, id: str) -> Manifest:
         if fields["format_version"] <= FORMAT_VERSION:
             return Manifest.model_validate(fields)
     except (ValueError, KeyError, TypeError):
-        _log.warning("The manifest of the data set %s is damaged.", id)
-        detail = f"The stored data set {quote(id)} is damaged. Delete it, and upload it again."
-        raise _Damaged("unreadable_file", detail) from None
+        raise damaged(id, MANIFEST, "is cut short or garbled") from None
     detail = f"The data set {quote(id)} was stored by a newer release. Upgrade the service."
     raise Refusal("unsupported", detail)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 
 import numpy as np
 import orjson
@@ -32,9 +32,11 @@ _LISTED_LEVELS = 1_000
 def write_file(
     path: Path, options: ReadOptions, folder: Path, settings: Settings, unpacked_limit: str
 ) -> Contents:
-    with TemporaryDirectory(dir=folder) as scratch, TemporaryFile(dir=scratch) as overflow:
+    recoded = folder / "utf-8"
+    with TemporaryFile(dir=folder) as overflow:
         spool = Spool(overflow, settings, unpacked_limit)
-        form, used = read_file(path, options, spool, Path(scratch))
+        form, used = read_file(path, options, spool, recoded)
+        recoded.unlink(missing_ok=True)
         _check_filled(spool.rows, len(spool.names))
         spelling = Spelling(spool, used)
         with closing(_Writer(folder, spool.rows)) as writer:
@@ -49,6 +51,7 @@ def write_file(
         n_columns=len(spool.names),
         format=form,
         sheets=spool.sheets,
+        ignored_rows=spool.ignored_rows,
         read=used,
         read_requested=options,
     )
