@@ -1,6 +1,7 @@
 """What the test of a term means under Types I, II and III, for any kind of model."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -31,7 +32,7 @@ def marginal(fit: Fit) -> Iterator[Hypothesis]:
     for i, term in enumerate(terms):
         if term.predictors:
             containing = [j for j, other in enumerate(terms) if term.members < other.members]
-            matrix, given = space.split(i, containing)
+            matrix, given = space.of_term(i, containing), space.of_terms(containing)
             yield Hypothesis(term, _uncorrelated(matrix, given, fit.conditioning_root()), given)
 
 
@@ -65,9 +66,8 @@ def partial(fit: Fit, at: Mapping[str, float], context: Context) -> Iterator[Hyp
             for j, other in enumerate(terms)
             if term.members < other.members and other.slope == term.slope
         ]
-        yield Hypothesis(
-            term, (space if term.predictors else at_zero).split(i, containing)[0], nothing
-        )
+        own = space if term.predictors else at_zero
+        yield Hypothesis(term, own.of_term(i, containing), nothing)
 
 
 def _typical_reading(
@@ -91,31 +91,66 @@ class _Space:
             gross = self.units[:, None] * (np.abs(components.matrix) @ np.abs(null_space))
             vectors, singular, _ = np.linalg.svd(scaled / row_norms(gross.T), full_matrices=False)
             self.null_space = vectors[:, singular > self.tolerance]
+        self._decompositions: dict[bytes, _Decomposition] = {}
 
-    def split(self, term: int, containing: list[int]) -> tuple[Floats, Floats]:
-        """The functions free of all other terms: the term's own, and those of the containing ones.
-
-        The first are orthogonal to the second, in the overparameterised model.
-        """
-        owner, matrix = self.components.owner, self.components.matrix
-        contains = np.zeros(max([owner[-1], *containing]) + 1, dtype=bool)
-        contains[containing] = True
-        own, above = owner == term, contains[owner]
+    def of_terms(self, terms: list[int]) -> Floats:
+        """A basis of the functions that are free of all other terms."""
+        inside = self._coordinates(terms)
         if self.null_space is None:
-            return matrix[own], matrix[above]
-        both, given = self._estimable(own | above), self._estimable(above)
-        overlap = (both * self.components.metric) @ given.T
-        tested = np.linalg.qr(overlap, mode="complete")[0][:, len(given) :].T @ both
-        return (tested * self.units) @ matrix, (given * self.units) @ matrix
+            return self.components.matrix[inside]
+        return self._functions(self._decomposed(inside).free, inside)
 
-    def _estimable(self, allowed: Bools) -> Floats:
-        """An orthonormal basis of the estimable functions of the allowed coordinates."""
+    def of_term(self, term: int, containing: list[int]) -> Floats:
+        """Those of the term and the containing ones that are orthogonal to those of the latter.
+
+        Orthogonal in the overparameterised model: the containing terms then add the least that
+        makes a function of the term's own coordinates estimable.
+        """
+        own, above = self._coordinates([term]), self._coordinates(containing)
+        if self.null_space is None or not above.any():
+            return self.of_terms([term])
+        _, bound, singular, directions = self._decomposed(above)
+        lean = self.null_space[own] @ directions.T
+        mendable = _decompose(lean[:, len(singular) :], self.tolerance).free
+        light = bound / self.components.metric[above]
+        amounts = np.linalg.solve(
+            light @ bound.T, (mendable @ lean[:, : len(singular)] / singular).T
+        )
+        basis = np.zeros((len(mendable), len(own)))
+        basis[:, own], basis[:, above] = mendable, -amounts.T @ light
+        return self._functions(np.linalg.qr(basis[:, own | above].T)[0].T, own | above)
+
+    def _coordinates(self, terms: list[int]) -> Bools:
+        owner = self.components.owner
+        chosen = np.zeros(max([owner[-1], *terms]) + 1, dtype=bool)
+        chosen[terms] = True
+        return chosen[owner]
+
+    def _functions(self, basis: Floats, coordinates: Bools) -> Floats:
+        functions: Floats = (basis * self.units[coordinates]) @ self.components.matrix[coordinates]
+        return functions
+
+    def _decomposed(self, coordinates: Bools) -> "_Decomposition":
         assert self.null_space is not None
-        vectors, singular, _ = np.linalg.svd(self.null_space[allowed])
-        unconstrained = vectors[:, np.count_nonzero(singular > self.tolerance) :].T
-        basis = np.zeros((len(unconstrained), len(allowed)))
-        basis[:, allowed] = unconstrained
-        return basis
+        if (key := coordinates.tobytes()) not in self._decompositions:
+            self._decompositions[key] = _decompose(self.null_space[coordinates], self.tolerance)
+        return self._decompositions[key]
+
+
+class _Decomposition(NamedTuple):
+    """The SVD of some coordinates' rows of the null space."""
+
+    free: Floats
+    """An orthonormal basis of their estimable functions."""
+    bound: Floats
+    singular: Floats
+    directions: Floats
+
+
+def _decompose(null_space: Floats, tolerance: float) -> _Decomposition:
+    vectors, singular, directions = np.linalg.svd(null_space)
+    rank = int(np.count_nonzero(singular > tolerance))
+    return _Decomposition(vectors.T[rank:], vectors.T[:rank], singular[:rank], directions)
 
 
 def _units(fit: Fit) -> Floats:
