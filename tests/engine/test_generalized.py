@@ -234,6 +234,21 @@ def test_an_optimum_on_the_edge_gives_no_table(link):
     assert refused.value.code == "not_converged"
 
 
+def test_negative_means_mirror_positive_ones_under_the_inverse_link():
+    model = {"formula": "time ~ a + x", "family": "gaussian", "link": "inverse"}
+    positive, negative = (
+        estimates(analyse("regression", sample(13).eval(f"time = {sign} * time"), **model))
+        for sign in (1, -1)
+    )
+    assert_allclose(negative, positive * [-1, 1])
+
+
+def test_a_smaller_model_with_no_mean_in_range_is_named():
+    with pytest.raises(Refusal, match="without 'a'") as refused:
+        analyse("anova", sample(13), formula="time ~ 0 + a + x", family="gamma")
+    assert refused.value.code == "not_converged"
+
+
 @pytest.mark.parametrize(
     ("family", "value"),
     [("binomial", 2), ("binomial", 0.5), ("poisson", -1), ("poisson", 1.5), ("gamma", 0)],

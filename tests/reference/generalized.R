@@ -225,4 +225,47 @@ case("multinomial means", "means", "glm, the delta method", kind ~ a + x, c(requ
   std_error = sqrt(diag(slopes %*% vcov(fit)[own, own] %*% t(slopes)))
 )))
 
+# Without an intercept, or with an offset, a least-squares start puts some means out of range.
+set.seed(16)
+skewed <- data.frame(x = round(rnorm(30), 2), u = round(runif(30, 0.02, 1), 2), z = round(rlnorm(30), 2))
+mu <- 6 * exp(skewed$x)
+skewed <- data_set("skewed", transform(skewed,
+  count = 1 + rpois(30, mu), time = round(rgamma(30, 5, 5 / mu), 2), sown = 20, grown = 1 + rbinom(30, 18, mu / (10 + mu))
+))
+
+# glm's own steps may creep along the edge, so optim finds the least deviance. `start` is in range.
+least_deviance <- function(X, y, family, start, weights = 1, offset = 0) {
+  objective <- function(beta) {
+    eta <- drop(X %*% beta) + offset
+    inside <- family$valideta(eta) && family$validmu(family$linkinv(eta))
+    if (inside) sum(family$dev.resids(y, family$linkinv(eta), weights)) else Inf
+  }
+  if (length(start) == 1) return(optimize(objective, c(-min(offset), start), tol = 1e-14)$objective)
+  for (i in 1:20) start <- optim(start, objective, control = list(reltol = 1e-16, maxit = 5000))$par
+  objective(start)
+}
+
+X <- as.matrix(skewed[c("x", "u", "z")])
+for (request in list(
+  list(formula = "count ~ 0 + x + u + z", family = "poisson", link = "identity"),
+  list(formula = "count ~ 0 + x + u + z", family = "poisson", link = "sqrt"),
+  list(formula = "time ~ 0 + x + u + z", family = "gamma", link = "inverse"),
+  list(formula = "grown ~ 0 + x + u + z", family = "binomial", link = "log", trials = "sown")
+)) {
+  trials <- if (is.null(request$trials)) 1 else skewed$sown
+  y <- skewed[[sub(" .*", "", request$formula)]] / trials
+  start <- c(0, 1, 1) * if (request$link == "log") -1 else 1
+  deviances <- sapply(list(1:3, -1, -2, -3), \(j) least_deviance(X[, j], y, family_of(request), start[j], trials))
+  add_case(paste("starts out of range,", request$link), "anova", "optim", request, "skewed", list(anova = data.frame(
+    term = colnames(X), sum_sq = deviances[-1] - deviances[1]
+  )), relative = 1e-6)
+}
+
+X <- model.matrix(~ x + z, skewed)
+deviances <- sapply(list(1:3, -2, -3, 1), \(j) least_deviance(X[, j, drop = FALSE], skewed$time, Gamma(), c(1, 0, 0)[j], offset = skewed$u))
+request <- list(formula = "time ~ x + z + offset(u)", family = "gamma", p_remove = 0)
+add_case("selection beside an offset", "select", "optim", request, "skewed", list(steps = data.frame(
+  step = 0:2, deviance = c(deviances[1], min(deviances[2:3]), deviances[4])
+)), relative = 1e-6)
+
 write_topic("generalized", c("MASS", "nnet", "statmod", "car", "emmeans", "sandwich", "numDeriv"))

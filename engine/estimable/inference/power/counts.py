@@ -3,32 +3,26 @@
 from dataclasses import replace
 from functools import partial
 from math import inf, nan
-from typing import NamedTuple
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats
+from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.questions import Pairs, Verdicts
+from estimable.inference.resampling.products import CrossProducts
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_model
+from estimable.models.generalized.batched import BatchFits, score_batch, scoring_steps, with_ridge
+from estimable.models.generalized.working import WorkingRows
 from estimable.models.request import ModelOptions
 from estimable.numerics.distributions import f_tail
 
 _ITERATIONS = 60
 _CONVERGED = 1e-11  # in units of deviance
 _EDGE = 1e-15
-_RIDGE = 1e-14
 # Under separation the weights fade, and what rests on them gets a variance beyond any real one.
 _DIVERGED, MOST_INFORMATION = 1e5, 1e6
-
-
-class _Fits(NamedTuple):
-    coefficients: Floats
-    information: Floats
-    deviance: Floats
-    """NaN where scoring has not settled."""
 
 
 class Counts(Experiment):
@@ -42,24 +36,25 @@ class Counts(Experiment):
     def judge(self, samples: Floats) -> Verdicts:
         """All at once by plain Fisher scoring. What that leaves open goes to the careful fit."""
         y, which = np.unique(samples, axis=0, return_inverse=True)
-        asked, full = self.questions, self._score(y, self.basis)
-        unsettled, p_values = np.isnan(full.deviance), []
+        asked, (full, deviance) = self.questions, self._score(y, self.basis)
+        unsettled, p_values = ~full.settled, []
         for hypothesis in asked.hypotheses:
             df = len(hypothesis.matrix)
             free = np.linalg.qr(asked.on_basis(hypothesis).T, mode="complete")[0][:, df:]
-            change = self._score(y, self.basis @ free).deviance - full.deviance
+            change = self._score(y, self.basis @ free)[1] - deviance
             unsettled |= np.isnan(change)
             p_values.append(f_tail(change.clip(min=0) / (df or nan), df, inf))
         unsettled |= self._is_delicate(y) & bool(asked.pairs)
         full.information[unsettled], full.coefficients[unsettled] = np.eye(self.basis.shape[1]), 0
-        roots = np.linalg.inv(np.linalg.cholesky(full.information)).mT if asked.pairs else y
+        information = with_ridge(full.information)
+        roots = np.linalg.inv(np.linalg.cholesky(information)).mT if asked.pairs else y
         found = asked.verdicts(p_values, [self._wald(p, full, roots) for p in asked.pairs])
         for i in np.flatnonzero(unsettled).tolist():
             careful = asked.judge_fit(partial(self._fit, y[i]))
             found.p_values[i], found.differing[i] = careful.p_values[0], careful.differing[0]
         return Verdicts(found.p_values[which], found.differing[which])
 
-    def _wald(self, pairs: Pairs, fits: _Fits, roots: Floats) -> Floats:
+    def _wald(self, pairs: Pairs, fits: BatchFits, roots: Floats) -> Floats:
         spread = pairs.matrix @ roots
         variance = np.einsum("rij,rij->ri", spread, spread)
         variance[variance > _DIVERGED] = nan
@@ -73,34 +68,34 @@ class Counts(Experiment):
         delicate: Bools = large & ((y == 0) | (y == highest)).any(axis=1)
         return delicate
 
-    def _score(self, y: Floats, basis: Floats) -> _Fits:
+    def _score(self, y: Floats, basis: Floats) -> tuple[BatchFits, Floats]:
+        """The fits and their deviances, which are NaN where scoring has not settled."""
+        products = CrossProducts(basis.T)
+
+        def sums(weights: Floats, scores: Floats) -> tuple[Floats, Floats]:
+            return products.gram(weights * self._weights), (scores * self._weights) @ basis
+
+        def sums_at(chosen: Ints, coefficients: Floats) -> tuple[Floats, Floats]:
+            cells = self._working(y[chosen], coefficients @ basis.T)
+            return sums(cells.weights(), cells.scores())
+
+        eta = self._options.link_function().of((y * self._weights + 0.5) / (self._weights + 1))
+        cells = self._working(y, eta)
+        start = scoring_steps(*sums(cells.weights(), cells.weights() * eta + cells.scores()))
+        fits = score_batch(sums_at, start, _CONVERGED, _ITERATIONS)
+        cells = self._working(y, fits.coefficients @ basis.T)
+        return fits, np.where(fits.settled, cells.family.deviance(y, cells.mu) @ self._weights, nan)
+
+    def _working(self, y: Floats, eta: Floats) -> WorkingRows:
         family, link = self._options.distribution(), self._options.link_function()
-        count, rank = len(y), basis.shape[1]
-        fits = _Fits(np.zeros((count, rank)), np.zeros((count, rank, rank)), np.full(count, nan))
-        rows, coefficients = np.arange(count), np.zeros((count, rank))
-        eta = link.of((y * self._weights + 0.5) / (self._weights + 1))
-        for iteration in range(_ITERATIONS):
-            mu = link.mean(eta).clip(_EDGE / self._weights, family.highest - _EDGE)
-            slope = link.slope(eta, mu).clip(min=_EDGE / self._weights)
-            weights = self._weights * slope**2 / family.variance(mu)
-            usable = ((weights > 0) & (weights < 1e100)).all(axis=1)
-            weights[~usable] = 1
-            information = (basis.T * weights[:, None]) @ basis
-            ridge = _RIDGE * np.einsum("rii->r", information)
-            information += ridge[:, None, None] * np.eye(rank)
-            score = (weights * ((y[rows] - mu) / slope + (0 if iteration else eta))) @ basis
-            step = np.linalg.solve(information, score[..., None])[..., 0]
-            coefficients = coefficients + step
-            done = usable & (np.vecdot(score, step) < _CONVERGED) & (iteration > 0)
-            ended = rows[done]
-            fits.coefficients[ended] = coefficients[done]
-            fits.information[ended] = information[done]
-            fits.deviance[ended] = family.deviance(y[ended], mu[done]) @ self._weights
-            rows, coefficients = rows[usable & ~done], coefficients[usable & ~done]
-            if not len(rows):
-                break
-            eta = coefficients @ basis.T
-        return fits
+        eta = eta.clip(*self._edges)
+        return WorkingRows(family, link, y, eta, link.mean(eta))
+
+    @cached_property
+    def _edges(self) -> tuple[Floats, Floats]:
+        """Of η. A separated cell stops there, so that its replicate can stay in the batch."""
+        family, link = self._options.distribution(), self._options.link_function()
+        return link.of(_EDGE / self._weights), link.of(np.array([family.highest - _EDGE]))
 
     def _fit(self, y: Floats) -> Fit:
         return fit_model(replace(self.model, options=self._options, y=y))

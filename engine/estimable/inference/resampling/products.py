@@ -14,11 +14,12 @@ _HELD_VALUES = 30_000_000
 _RIDGE, _NULL, _SUSPECT = 1e-13, 1e-12, 1e5
 
 
-class Block:
-    """Some rows. With few columns, their products in pairs make all replicates one product."""
+class CrossProducts:
+    """With few columns, their products in pairs make all replicates one matrix product."""
 
-    def __init__(self, rows: slice, basis: Floats, extra: Floats) -> None:
-        self.rows, self.basis, self.extra = rows, basis, extra
+    def __init__(self, basis: Floats) -> None:
+        """(rank, rows)."""
+        self.basis = basis
 
     def gram(self, weights: Floats) -> Floats:
         """(replicates, rank, rank) from (replicates, rows)."""
@@ -38,6 +39,14 @@ class Block:
     def _pairs(self) -> Floats:
         first, second, _ = _pair_indices(len(self.basis))
         return self.basis[first] * self.basis[second]
+
+
+class Block(CrossProducts):
+    """Some rows of the basis, with the caller's extra column."""
+
+    def __init__(self, rows: slice, basis: Floats, extra: Floats) -> None:
+        super().__init__(basis)
+        self.rows, self.extra = rows, extra
 
 
 class Blocks:

@@ -18,12 +18,14 @@ from estimable.inference.resampling.products import Block, Blocks, errors_from, 
 from estimable.inference.resampling.refits import Refits
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE
+from estimable.models.generalized.batched import score_batch
+from estimable.models.generalized.working import WorkingRows
 from estimable.models.model import Model
 from estimable.numerics.triangle import reduce_rows, row_norms
 
 _LEANING = 1e-6
 _ITERATIONS = 25
-_CONVERGED = 1e-8  # standard errors
+_CONVERGED = 1e-16  # a step's squared length, in standard errors
 _ROWS_PER_SUMMARY = (100, 8)  # at least, and for each column
 
 
@@ -41,7 +43,7 @@ class LeastSquares:
 
     def __call__(self, samples: Samples) -> Floats:
         samples = replace(samples, groupings=self._rows[1])
-        return self._answer(samples, *self._step(samples, None))
+        return self._answer(samples, *self._first_step(samples))
 
     @property
     def n_rows(self) -> int:
@@ -78,10 +80,16 @@ class LeastSquares:
         grouping = replace(self.groupings[0], codes=np.arange(levels).repeat(rank + 1))
         return Blocks(lambda rows: columns[:, rows], self.n_rows, rank), (grouping,)
 
-    def _step(
-        self, samples: Samples, shift: Floats | None
-    ) -> tuple[Floats, Floats, dict[int, Floats]]:
+    def _first_step(self, samples: Samples) -> tuple[Floats, Floats, dict[int, Floats]]:
         """Newton's steps, the inverses of the information, and the null spaces."""
+        gram, score = self._sums(samples, None)
+        broken = ~np.isfinite(gram).all(axis=(1, 2))
+        gram[broken], score[broken] = np.eye(gram.shape[1]), np.nan
+        inverses, null_spaces = pseudo_inverses(gram)
+        return np.einsum("bij,bj->bi", inverses, score), inverses, null_spaces
+
+    def _sums(self, samples: Samples, shift: Floats | None) -> tuple[Floats, Floats]:
+        """The information and the score."""
         rank = self.statistics.fit.rank
         gram, score = np.zeros((len(samples), rank, rank)), np.zeros((len(samples), rank))
         for block in self._rows[0]:
@@ -92,10 +100,7 @@ class LeastSquares:
                 score += counts @ (block.basis * scores).T
             else:
                 score += (counts * scores) @ block.basis.T
-        broken = ~np.isfinite(gram).all(axis=(1, 2))
-        gram[broken], score[broken] = np.eye(rank), np.nan
-        inverses, null_spaces = pseudo_inverses(gram)
-        return np.einsum("bij,bj->bi", inverses, score), inverses, null_spaces
+        return gram, score
 
     def _answer(
         self, samples: Samples, shift: Floats, inverses: Floats, null_spaces: dict[int, Floats]
@@ -163,18 +168,16 @@ class Scoring(LeastSquares):
     """Plain Fisher scoring. A replicate that needs more care, as under separation, is refitted."""
 
     def __call__(self, samples: Samples) -> Floats:
-        shift, inverses, null_spaces = self._step(samples, None)
-        fit, lost = self.statistics.fit, _dimensions(null_spaces, len(samples))
-        active, settled = np.arange(len(samples)), np.zeros(len(samples), dtype=bool)
-        for _ in range(_ITERATIONS):
-            step, inverses[active], spaces = self._step(samples.take(active), shift[active])
-            shift[active] += step
-            sound = np.isfinite(step).all(axis=1)
-            sound &= _dimensions(spaces, len(active)) == lost[active]
-            small = row_norms(step) <= _CONVERGED * np.sqrt(fit.covariance.dispersion)
-            settled[active[sound & small]] = True
-            if not len(active := active[sound & ~small]):
-                break
+        start, _, null_spaces = self._first_step(samples)
+        shift, information, settled = score_batch(
+            lambda chosen, shift: self._sums(samples.take(chosen), shift),
+            start,
+            _CONVERGED * self.statistics.fit.covariance.dispersion,
+            _ITERATIONS,
+        )
+        inverses, final_spaces = pseudo_inverses(information)
+        # A direction whose information has faded on the way is separated.
+        settled &= _dimensions(final_spaces, len(samples)) == _dimensions(null_spaces, len(samples))
         found = self._answer(samples, shift, inverses, null_spaces)
         found[~settled] = Refits(self.statistics, self.studentized)(samples.take(~settled))
         return found
@@ -192,18 +195,14 @@ class Scoring(LeastSquares):
 
     def _working(self, block: Block, samples: Samples, shift: Floats | None) -> _Working:
         model, link = self.statistics.fit.model, self.statistics.fit.link
-        family = model.options.distribution()
         eta = block.extra if shift is None else block.extra + shift @ block.basis
         y = (model.y if samples.responses is None else samples.responses)[..., block.rows]
-        mu = link.mean(eta)
-        slope = link.slope(eta, mu)
-        ratio = slope / family.variance(mu)
-        ratio[(mu <= family.lowest) | (mu >= family.highest)] = np.nan
-        if link.one_sided:
-            ratio[eta * block.extra <= 0] = np.nan
-        if model.weights is not None:
-            ratio *= model.weights[block.rows]
-        return _Working(ratio * slope, ratio * (y - mu))
+        rows = WorkingRows(model.options.distribution(), link, y, eta, link.mean(eta))
+        weights, scores = rows.weights(), rows.scores()
+        scores[~rows.in_range()] = np.nan
+        if model.weights is None:
+            return _Working(weights, scores)
+        return _Working(weights * model.weights[block.rows], scores * model.weights[block.rows])
 
 
 def _dimensions(null_spaces: dict[int, Floats], size: int) -> Ints:

@@ -14,8 +14,10 @@ from estimable.core.records import cached_property, record
 from estimable.design.block import DesignBlock, design_blocks, linear_predictor
 from estimable.models.covariance import Units
 from estimable.models.families import Family, Sample
+from estimable.models.generalized.inside import inside_point
 from estimable.models.generalized.likelihood import Likelihood, Point
-from estimable.models.links import Link
+from estimable.models.generalized.working import WorkingRows
+from estimable.models.links import LINKS, Link
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
 from estimable.numerics.blocks import map_blocks, reduce_blocks, row_blocks
@@ -54,11 +56,12 @@ class ExponentialFamily(Likelihood):
         weights, residuals = np.empty((2, len(self.model.y)))
 
         def fill(block: slice) -> tuple[float, float]:
-            rows = self._rows_at(coefficients, block)
+            working = self._working_at(coefficients, block)
+            rows = self._rows(working, block)
             weights[block], residuals[block] = rows.weights, rows.residuals
             # Under the other links the coefficients themselves carry the means' size.
             size = rows.weights.sum() if self.link.limits[0] == 0 else 0.0
-            return float(rows.deviance.sum()) if self._in_range(rows) else inf, size
+            return float(rows.deviance.sum()) if working.in_range() else inf, size
 
         deviance, size = map(sum, zip(*map_blocks(fill, self._blocks), strict=True))
         return Point(deviance, lambda: self._triangle(residuals, weights), sqrt(abs(size)))
@@ -66,26 +69,20 @@ class ExponentialFamily(Likelihood):
     def score(self, coefficients: Floats) -> Floats | None:
         def of_block(block: slice) -> Floats:
             x = self._design(block)
-            eta = self._eta(x.times(coefficients), block)
-            mu = self.link.mean(eta)
-            pulls = self.model.y[block] - mu
-            if self.link is not self.family.canonical:
-                pulls *= self.link.slope(eta, mu) / self.family.variance(mu)
-            if self.prior is not None:
-                pulls *= self.prior[block]
-            return x.transposed_times(pulls)
+            scores = self._working(self._eta(x.times(coefficients), block), block).scores()
+            return x.transposed_times(scores if self.prior is None else scores * self.prior[block])
 
         total: Floats = reduce_blocks(of_block, iadd, self._blocks)
         return total
 
     def rows(self, coefficients: Floats) -> Rows:
-        parts = map_blocks(lambda block: self._rows_at(coefficients, block), self._blocks)
+        parts = map_blocks(lambda b: self._rows(self._working_at(coefficients, b), b), self._blocks)
         return Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def guesses(self) -> Iterator[Floats]:
         y, everything = self.model.y, slice(None)
         for mu in (y + self._typical) / 2, np.full(len(y), self._typical):
-            rows = self._rows(self.link.of(mu), everything)
+            rows = self._rows(self._working(self.link.of(mu), everything), everything)
             target = rows.eta - self._offset
             if np.isfinite(target @ rows.weights):
                 yield self._triangle(target + rows.residuals, rows.weights)
@@ -107,6 +104,14 @@ class ExponentialFamily(Likelihood):
 
     def without(self, cases: Bools) -> Self:
         return replace(self, prior=np.where(cases, 0.0, 1.0 if self.prior is None else self.prior))
+
+    def in_range_from(self, origin: Floats, directions: Floats) -> Floats | None:
+        typical, *ends = self.link.of(np.array([self._typical, 0, self.family.highest]))
+        if not len(edges := np.compress(np.isfinite(ends), ends)):
+            return None
+        return inside_point(
+            self.model, lambda at: self.rows(at).eta, edges, typical, origin, directions
+        )
 
     def is_settled(self, coefficients: Floats, step: Floats) -> bool:
         if self.link.logs:  # the likelihood is concave, and every η is in range
@@ -154,7 +159,9 @@ class ExponentialFamily(Likelihood):
         mean, bounded = float(self.model.y.mean()), self.family.highest < inf
         if bounded:
             return (mean * len(self.model.y) + 0.5) / (len(self.model.y) + 1)
-        return mean if mean > 0 else float(np.abs(self.model.y).mean()) or 1.0
+        if mean > 0 or (mean < 0 and self.link is LINKS["inverse"]):
+            return mean
+        return float(np.abs(self.model.y).mean()) or 1.0
 
     @cached_property
     def _sides(self) -> Floats:
@@ -166,8 +173,8 @@ class ExponentialFamily(Likelihood):
     def _design(self, block: slice) -> DesignBlock:
         return DesignBlock(self.model.design, self.model.frame.block(block))
 
-    def _rows_at(self, coefficients: Floats, block: slice) -> Rows:
-        return self._rows(self._eta(self._design(block).times(coefficients), block), block)
+    def _working_at(self, coefficients: Floats, block: slice) -> WorkingRows:
+        return self._working(self._eta(self._design(block).times(coefficients), block), block)
 
     def _eta(self, eta: Floats, block: slice) -> Floats:
         """From Xβ, in place."""
@@ -177,14 +184,16 @@ class ExponentialFamily(Likelihood):
             eta[self.prior[block] == 0] = self.link.of(np.array([self._typical]))[0]
         return eta
 
-    def _rows(self, eta: Floats, block: slice) -> Rows:
-        y, mu = self.model.y[block], self.link.mean(eta)
+    def _working(self, eta: Floats, block: slice) -> WorkingRows:
+        mu = self.link.mean(eta)
         if self.link.limits[0] == 0:
-            mu = np.maximum(mu, _SMALLEST_MEAN)
-        slope = self.link.slope(eta, mu)
-        canonical = self.link is self.family.canonical
-        weights = slope if canonical else slope * (slope / self.family.variance(mu))
-        deviance, residuals = self.family.deviance(y, mu), (y - mu) / slope
+            np.maximum(mu, _SMALLEST_MEAN, out=mu)
+        return WorkingRows(self.family, self.link, self.model.y[block], eta, mu)
+
+    def _rows(self, working: WorkingRows, block: slice) -> Rows:
+        y, eta, mu = working.y, working.eta, working.mu
+        deviance = self.family.deviance(y, mu)
+        weights, residuals = working.weights(), working.residuals()
         if self.link.logs and not _TAIL < mu.min() <= mu.max() < 1 - _TAIL:
             far = np.flatnonzero((mu <= _TAIL) | (mu >= 1 - _TAIL))
             deviance[far], weights[far], residuals[far] = _in_tails(
@@ -193,13 +202,6 @@ class ExponentialFamily(Likelihood):
         if self.prior is not None:
             deviance, weights = deviance * self.prior[block], weights * self.prior[block]
         return Rows(eta, mu, deviance, weights, residuals)
-
-    def _in_range(self, rows: Rows) -> bool:
-        if self.link.logs:
-            return True
-        on_its_side = not self.link.one_sided or rows.eta.min() > 0 or rows.mu.max() < 0
-        inside = self.family.lowest < rows.mu.min() and rows.mu.max() < self.family.highest
-        return bool(on_its_side and inside)
 
     def _triangle(self, target: Floats, weights: Floats) -> Floats:
         return triangle_for(replace(self._working_model, y=target, weights=weights))

@@ -51,6 +51,10 @@ class Likelihood(ABC):
     def without(self, cases: Bools) -> Self:
         """The limit in which these cases are fitted exactly."""
 
+    def in_range_from(self, origin: Floats, directions: Floats) -> Floats | None:
+        """Coefficients along these directions that put every mean in range, if any can be found."""
+        return None
+
     def is_settled(self, coefficients: Floats, step: Floats) -> bool:
         """Whether a last small step is not really a drift to the edge of the mean's range."""
         return True

@@ -1,5 +1,6 @@
 """Fisher scoring with step halving, free or under linear constraints, to the limit if need be."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, pairwise
 from math import inf, isfinite, sqrt
@@ -21,6 +22,7 @@ _ROUNDING = 100 * EPSILON
 _SLOW = 0.01
 _ITERATIONS, _HALVINGS, _MEMORY = 200, 40, 8
 _PATIENCE = 6  # steps, before separation is suspected
+_CREEPING = 30  # steps, after which acceleration is tried even far from the optimum
 
 
 class Constraint(NamedTuple):
@@ -93,7 +95,7 @@ def maximize(
             solution = replace(solution, coefficients=coefficients + step)
             return Optimum(likelihood, basis, point.objective - gain, solution, triangle)
         move = solution.coefficients
-        if gain < _NEAR * scale:
+        if gain < _NEAR * scale or iteration > _CREEPING:
             visits = [*visits[-_MEMORY:], Visit(travelled, solution.effects @ solution.upper)]
             move = accelerated(solution.inverse, visits) if slow else move
         # Where the objective cannot show a fall, the score still shows the way.
@@ -138,12 +140,25 @@ def accelerated(inverse: Floats, visits: list[Visit]) -> Floats:
 def _start(
     likelihood: Likelihood, constraint: Constraint | None, guess: Floats | None
 ) -> tuple[Floats, Point]:
-    width = likelihood.width
-    origin, basis = constraint or (np.zeros(width), None)
-    for triangle in chain([] if guess is None else [guess], likelihood.guesses()):
-        shifted = triangle.copy()
-        shifted[:, -1] -= triangle[:, -1 - width : -1] @ origin
-        coefficients = origin + step_of(shifted, width, basis)[1]
+    for coefficients in _candidates(likelihood, constraint, guess):
         if isfinite((point := likelihood.at(coefficients)).objective):
             return coefficients, point
     raise not_converged()
+
+
+def _candidates(
+    likelihood: Likelihood, constraint: Constraint | None, guess: Floats | None
+) -> Iterator[Floats]:
+    width = likelihood.width
+    origin, basis = constraint or (np.zeros(width), None)
+    solution = None
+    for triangle in chain([] if guess is None else [guess], likelihood.guesses()):
+        shifted = triangle.copy()
+        shifted[:, -1] -= triangle[:, -1 - width : -1] @ origin
+        solution, step = step_of(shifted, width, basis)
+        yield origin + step
+    # With an offset, or without an intercept, even the fit to a constant mean may leave the range.
+    if solution is not None:
+        directions = solution.inverse if basis is None else basis @ solution.inverse
+        if (inside := likelihood.in_range_from(origin + step, directions)) is not None:
+            yield inside
