@@ -223,6 +223,7 @@ def spoiled(**cells):
         (spoiled(y={170: "<5", 60: "<7"}), {"censored": "half_limit"}),
         (spoiled(y={120: None}, a={120: 99}), {}),
         (spoiled(a={i: "NA" if i > 140 else f"k{i % 4}" for i in range(200)}), {}),
+        (spoiled(a={i: ["1.1", "1.2", "1.10", "2.1"][i % 4] for i in range(200)}), {}),
         (spoiled(a={150: 9, 180: 8}), {"factors": {"a": {"levels": list(range(7))}}}),
         (spoiled(), {"factors": {"a": {"levels": list(range(9, -1, -1))}}}),
         (spoiled(), {"factors": "q"}),
