@@ -10,7 +10,7 @@ from estimable import analyse, dataset_of
 from estimable.catalog import CATALOG
 from estimable.core.context import Context, Host
 from estimable.inference.resampling import intervals, products
-from estimable.inference.resampling.counts import Samples
+from estimable.inference.resampling.counts import Resamples
 from estimable.inference.resampling.effects import NewEffects
 from estimable.inference.resampling.refits import Refits
 from estimable.inference.resampling.resamplers import resampler_for
@@ -87,7 +87,7 @@ def quietly():
 def test_batched_refits_are_plain_refits(model, clusters):
     scheme = "auto" if clusters else "case"
     statistics, plan = prepared(DATA, scheme=scheme, clusters=clusters, **model)
-    samples = Samples.drawn(plan.units, np.random.default_rng(1), 4)
+    samples = Resamples.drawn(plan.units, np.random.default_rng(1), 4)
     batched = resampler_for(statistics, plan, True).refit(samples)
     assert np.isfinite(batched).mean() > 0.7
     assert_allclose(batched, Refits(statistics, True)(samples), rtol=2e-5, atol=1e-7)
@@ -102,7 +102,7 @@ def test_many_rows_give_the_same_however_they_are_held(monkeypatch, setting, clu
     statistics, plan = prepared(
         made_up(17_000), formula="y ~ x + b", scheme=scheme, clusters=clusters
     )
-    samples = Samples.drawn(plan.units, np.random.default_rng(1), 2)
+    samples = Resamples.drawn(plan.units, np.random.default_rng(1), 2)
     batched = resampler_for(statistics, plan, True).refit(samples)
     assert_allclose(batched, Refits(statistics, True)(samples), rtol=1e-8)
 
@@ -110,7 +110,7 @@ def test_many_rows_give_the_same_however_they_are_held(monkeypatch, setting, clu
 def test_separated_replicates_fail_as_plain_refits_do():
     frame = DATA.assign(hit=np.where(DATA.b == "v", np.cumsum(DATA.b == "v") == 1, DATA.hit) * 1)
     statistics, plan = prepared(frame, formula="hit ~ b", family="binomial")
-    samples = Samples.drawn(plan.units, np.random.default_rng(1), 10)
+    samples = Resamples.drawn(plan.units, np.random.default_rng(1), 10)
     batched = resampler_for(statistics, plan, False).refit(samples)[:, 0]
     lacks_event = samples.counts[0][:, np.argmax(frame.b == "v")] == 0
     assert 0 < lacks_event.sum() < 10
@@ -121,7 +121,7 @@ def test_separated_replicates_fail_as_plain_refits_do():
 @pytest.mark.parametrize("formula", ["y ~ x + (1|herd/pen)", "y ~ x + (1|herd) + (1|judge)"])
 def test_a_cluster_drawn_twice_is_two_clusters(formula):
     statistics, plan = prepared(DATA, formula=formula)
-    samples, frame = Samples.drawn(plan.units, np.random.default_rng(3), 1), DATA
+    samples, frame = Resamples.drawn(plan.units, np.random.default_rng(3), 1), DATA
     for unit, (counts,) in zip(plan.units, samples.counts, strict=True):
         assert counts.max() > 1
         drawn = np.arange(unit.levels).repeat(counts.astype(int))

@@ -134,10 +134,12 @@ class PowerRequest(Request):
                 )
             case "anova":
                 groups = self._cells()
-                return exact.Term(groups=groups, df=self.df or groups - 1, **level)
+                return exact.PlannedTerm(groups=groups, df=self.df or groups - 1, **level)
             case "contrast":
                 weights = self._scaled_weights()
-                return exact.Contrast(groups=len(weights), variance=hypot(*weights) ** 2, **level)
+                return exact.PlannedContrast(
+                    groups=len(weights), variance=hypot(*weights) ** 2, **level
+                )
             case "regression":
                 assert self.predictors
                 tested = self.tested or self.predictors

@@ -9,7 +9,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
-from estimable.inference.power.questions import Pairs, Verdicts
+from estimable.inference.power.questions import PlannedPairs, Verdicts
 from estimable.inference.resampling.products import CrossProducts
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_model
@@ -54,7 +54,7 @@ class Counts(Experiment):
             found.p_values[i], found.differing[i] = careful.p_values[0], careful.differing[0]
         return Verdicts(found.p_values[which], found.differing[which])
 
-    def _wald(self, pairs: Pairs, fits: BatchFits, roots: Floats) -> Floats:
+    def _wald(self, pairs: PlannedPairs, fits: BatchFits, roots: Floats) -> Floats:
         spread = pairs.matrix @ roots
         variance = np.einsum("rij,rij->ri", spread, spread)
         variance[variance > _DIVERGED] = nan

@@ -150,7 +150,7 @@ class TwoSample(PlannedTest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast(PlannedTest):
+class PlannedContrast(PlannedTest):
     groups: int
     variance: float
     """Of the contrast, with one row in each group."""
@@ -164,7 +164,7 @@ class Contrast(PlannedTest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Term(PlannedTest):
+class PlannedTerm(PlannedTest):
     groups: int
     df: int
 

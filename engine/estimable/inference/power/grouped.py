@@ -11,7 +11,7 @@ from scipy import sparse
 from estimable.core.arrays import Floats
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment, stacked
-from estimable.inference.power.normal import Error, LeastSquares
+from estimable.inference.power.normal import Error, NormalExperiment
 from estimable.inference.power.questions import Verdicts
 from estimable.models.covariance import Covariance
 from estimable.models.linear import fit_linear
@@ -60,7 +60,7 @@ class Refitted(Grouped):
         return MixedFit(model, solution, covariance, ordinary, point)
 
 
-class Stratified(Grouped, LeastSquares):
+class Stratified(Grouped, NormalExperiment):
     """One random factor with equal groups, and each question wholly between or within them.
 
     REML then has the classical mean squares, and pools them where the variance falls to zero.

@@ -8,7 +8,7 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
-from estimable.inference.power.questions import Pairs, Verdicts
+from estimable.inference.power.questions import PlannedPairs, Verdicts
 from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.linear import fit_linear
 from estimable.models.unequal import with_unequal_variances
@@ -19,7 +19,7 @@ Error = tuple[Floats, Floats | float]
 """Each replicate's mean square, with its degrees of freedom."""
 
 
-class LeastSquares(Experiment):
+class NormalExperiment(Experiment):
     """An experiment whose estimates are those of least squares, and whose tests are F and t."""
 
     @cached_property
@@ -35,13 +35,13 @@ class LeastSquares(Experiment):
             found.append(f_tail(row_norms(effects @ direction) ** 2 / df / mean_sq, df, df_error))
         return found
 
-    def pooled(self, pairs: Pairs, effects: Floats, error: Error) -> Floats:
+    def pooled(self, pairs: PlannedPairs, effects: Floats, error: Error) -> Floats:
         mean_sq, df = error
         statistic = effects @ pairs.matrix.T / np.outer(np.sqrt(mean_sq), row_norms(pairs.matrix))
         return pairs.differing(statistic, np.reshape(df, (-1, 1)))
 
 
-class NormalCells(LeastSquares):
+class NormalCells(NormalExperiment):
     def draw(self, generator: np.random.Generator, count: int) -> Floats:
         """(replicates, 2, cells): means, and sums of squares about them."""
         shape = (count, len(self.sizes))
@@ -62,7 +62,7 @@ class NormalCells(LeastSquares):
         ]
         return asked.verdicts(self.term_p_values(effects, lambda _: error), differing)
 
-    def _games_howell(self, pairs: Pairs, effects: Floats, sum_sq: Floats) -> Floats:
+    def _games_howell(self, pairs: PlannedPairs, effects: Floats, sum_sq: Floats) -> Floats:
         """HC2 errors, which are Welch's where the model is just the cells that are compared."""
         shares, leverage = (pairs.matrix @ self.basis.T) ** 2, row_norms(self.basis) ** 2
         alone = leverage > FULL_LEVERAGE
@@ -76,7 +76,7 @@ class NormalCells(LeastSquares):
         return pairs.differing(effects @ pairs.matrix.T / np.sqrt(variance * unit), df)
 
     @cached_property
-    def _bell_mccaffrey(self) -> dict[Pairs, Floats | float]:
+    def _bell_mccaffrey(self) -> dict[PlannedPairs, Floats | float]:
         """These degrees of freedom depend on the design alone. Empty where Welch's apply."""
         asked, shown = self.questions, self.questions.pairs[0].family.slots
         if len(shown) == len(self.study.factors) and asked.template.rank == len(self.sizes):

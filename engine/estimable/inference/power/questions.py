@@ -39,7 +39,7 @@ class Verdicts(NamedTuple):
 
 
 @record
-class Pairs:
+class PlannedPairs:
     """The comparisons of one family."""
 
     plan: PlannedComparisons
@@ -111,7 +111,7 @@ class Questions:
     template: LinearFit
     """Hypotheses and means depend on the design alone, so any fit of it gives them."""
     hypotheses: list[Hypothesis]
-    pairs: list[Pairs]
+    pairs: list[PlannedPairs]
 
     @classmethod
     def of(cls, study: Study, model: Model, context: Context) -> "Questions":
@@ -155,7 +155,7 @@ class Questions:
         return self.verdicts(p_values, differing)
 
 
-def _differing_in(fit: Fit, pairs: Pairs) -> Floats:
+def _differing_in(fit: Fit, pairs: PlannedPairs) -> Floats:
     found = evaluate(fit, pairs.differences)
     return pairs.differing(
         found.statistic()[None], found.df, lambda _: pairs.differences.times(fit.covariance.root)
@@ -164,7 +164,7 @@ def _differing_in(fit: Fit, pairs: Pairs) -> Floats:
 
 def _pairs(
     plan: PlannedComparisons, alpha: float, fit: Fit, family: MeanFamily, context: Context
-) -> Pairs:
+) -> PlannedPairs:
     if plan.method == "dunnett":
         first, second = control_pairs(family, plan.control, plan.of)
     else:
@@ -174,4 +174,4 @@ def _pairs(
     if (unknown := ~fit.estimable(differences)).any():
         matrix[unknown] = nan
         note_not_estimable("the pairs whose power is null", context)
-    return Pairs(plan, alpha, family, differences, matrix)
+    return PlannedPairs(plan, alpha, family, differences, matrix)

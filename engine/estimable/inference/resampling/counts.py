@@ -16,7 +16,7 @@ _PICKS_AT_ONCE = 16_384
 
 
 @record
-class Grouping:
+class SamplingUnits:
     """The units that are drawn: a factor's levels, or without `codes` single rows."""
 
     label: str
@@ -32,10 +32,10 @@ class Grouping:
 
 
 @record
-class Samples:
+class Resamples:
     """A batch of replicates. A row counts as often as the product of its units' counts."""
 
-    groupings: Sequence[Grouping]
+    groupings: Sequence[SamplingUnits]
     counts: Sequence[Floats]
     """(replicates, levels) for each grouping."""
     responses: Floats | None = None
@@ -45,19 +45,19 @@ class Samples:
         return len(self.counts[0])
 
     @classmethod
-    def whole(cls, groupings: Sequence[Grouping], size: int = 1) -> "Samples":
+    def whole(cls, groupings: Sequence[SamplingUnits], size: int = 1) -> "Resamples":
         return cls(groupings, [np.ones((size, grouping.levels)) for grouping in groupings])
 
     @classmethod
     def drawn(
-        cls, groupings: Sequence[Grouping], generator: np.random.Generator, size: int
-    ) -> "Samples":
+        cls, groupings: Sequence[SamplingUnits], generator: np.random.Generator, size: int
+    ) -> "Resamples":
         counts = [_tallies(generator, size, grouping.levels) for grouping in groupings]
         # A level's counts stand together, since they are gathered for every row.
         ordered = zip(groupings, counts, strict=True)
         return cls(groupings, [c if g.codes is None else np.asfortranarray(c) for g, c in ordered])
 
-    def take(self, chosen: Ints | Bools) -> "Samples":
+    def take(self, chosen: Ints | Bools) -> "Resamples":
         responses = None if self.responses is None else self.responses[chosen]
         return replace(self, counts=[own[chosen] for own in self.counts], responses=responses)
 
@@ -71,14 +71,14 @@ class Samples:
             yield counts[:, rows] if codes is None else counts.T.take(codes[rows], axis=0).T
 
 
-def left_out(groupings: Sequence[Grouping], which: int, batch: int) -> Iterator[Samples]:
+def left_out(groupings: Sequence[SamplingUnits], which: int, batch: int) -> Iterator[Resamples]:
     """The jackknife over one grouping. Very many units are left out in random groups."""
     levels = groupings[which].levels
     groups = min(levels, JACKKNIFE_GROUPS)
     group_of = np.random.default_rng(0).permutation(levels) % groups
     for start in range(0, groups, batch):
         absent = np.arange(start, min(start + batch, groups))
-        samples = Samples.whole(groupings, len(absent))
+        samples = Resamples.whole(groupings, len(absent))
         samples.counts[which][group_of == absent[:, None]] = 0
         yield samples
 

@@ -9,7 +9,7 @@ from estimable.core.records import cached_property, record
 from estimable.design.design import Design
 from estimable.inference.resampling.intervals import moments
 from estimable.inference.resampling.resamplers import Resampler, resampler_for
-from estimable.inference.resampling.schemes import Plan
+from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import of_coefficients
 from estimable.models.components.moments import std_error_of_mean
 from estimable.models.linear import LinearFit, fit_linear
@@ -19,10 +19,10 @@ from estimable.models.model import Model
 @record
 class PlainMean:
     model: Model
-    plan: Plan
+    plan: ResamplingPlan
 
     @classmethod
-    def of(cls, model: Model, plan: Plan) -> "PlainMean | None":
+    def of(cls, model: Model, plan: ResamplingPlan) -> "PlainMean | None":
         """None without crossed factors, or for outcomes that have no mean."""
         return cls(model, plan) if plan.crossed and not model.outcome_factors else None
 
@@ -33,7 +33,9 @@ class PlainMean:
         is_plain = not (extras or model.options.is_generalized or model.weights is not None)
         if is_plain and units == crossed:
             return None
-        return resampler_for(of_coefficients(self._fit), Plan("pigeonhole", crossed, ()), False)
+        return resampler_for(
+            of_coefficients(self._fit), ResamplingPlan("pigeonhole", crossed, ()), False
+        )
 
     def std_errors(self, replicates: Floats, context: Context) -> dict[str, float]:
         model = self.model

@@ -41,7 +41,7 @@ class CrossProducts:
         return self.basis[first] * self.basis[second]
 
 
-class Block(CrossProducts):
+class BasisBlock(CrossProducts):
     """Some rows of the basis, with the caller's extra column."""
 
     def __init__(self, rows: slice, basis: Floats, extra: Floats) -> None:
@@ -49,7 +49,7 @@ class Block(CrossProducts):
         self.rows, self.extra = rows, extra
 
 
-class Blocks:
+class BasisBlocks:
     """All the rows. They are held if that is cheap, and else made anew on every pass."""
 
     def __init__(self, columns: Callable[[slice], Floats], n_rows: int, rank: int) -> None:
@@ -58,17 +58,17 @@ class Blocks:
         values = n_rows * (rank + 1) * (1 + rank / 2 * (rank <= _NARROW))
         self.is_held = values <= _HELD_VALUES
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[BasisBlock]:
         return iter(self._held) if self.is_held else self._made()
 
     @cached_property
-    def _held(self) -> list[Block]:
+    def _held(self) -> list[BasisBlock]:
         return list(self._made())
 
-    def _made(self) -> Iterator[Block]:
+    def _made(self) -> Iterator[BasisBlock]:
         for rows in stretches(0, self.n_rows, _HELD_ROWS if self.is_held else _PASSING_ROWS):
             columns = self.columns(rows)
-            yield Block(rows, columns[:-1], columns[-1])
+            yield BasisBlock(rows, columns[:-1], columns[-1])
 
 
 def pseudo_inverses(grams: Floats) -> tuple[Floats, dict[int, Floats]]:

@@ -10,7 +10,7 @@ from estimable.core.factor import Cells, Factor, cross
 from estimable.core.records import cached_property, record
 from estimable.design.design import RandomTerm
 from estimable.design.functions import LinearFunctions
-from estimable.inference.resampling.counts import Grouping, Samples
+from estimable.inference.resampling.counts import Resamples, SamplingUnits
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import robust_covariance
 from estimable.models.fit import Fit
@@ -24,7 +24,7 @@ class Refits:
     statistics: Statistics
     studentized: bool
 
-    def __call__(self, samples: Samples) -> Floats:
+    def __call__(self, samples: Resamples) -> Floats:
         found = np.full((len(samples), 1 + self.studentized, len(self.statistics)), np.nan)
         for i, own in enumerate(found):
             sample = samples.take(np.array([i]))
@@ -36,7 +36,7 @@ class Refits:
                     continue
         return found
 
-    def _resampled(self, sample: Samples, repeats: Ints) -> tuple[Model, list[str]]:
+    def _resampled(self, sample: Resamples, repeats: Ints) -> tuple[Model, list[str]]:
         """The model on these rows, and the names of its new factors of clusters."""
         model = self.statistics.fit.model
         if sample.responses is not None:
@@ -44,7 +44,7 @@ class Refits:
         places = np.arange(len(repeats)).repeat(repeats)
         # A row's repeats run through all combinations of its clusters' copies.
         serial = np.arange(len(places)) - (repeats.cumsum() - repeats)[places]
-        copies: list[tuple[Grouping, Ints]] = []
+        copies: list[tuple[SamplingUnits, Ints]] = []
         for grouping, counts in zip(sample.groupings, sample.factors(slice(None)), strict=True):
             serial, copy = np.divmod(serial, counts[0, places].astype(np.intp))
             if grouping.codes is not None:
@@ -95,7 +95,9 @@ def _errors(fit: Fit, functions: LinearFunctions, clusters: list[str]) -> Floats
     return np.sqrt(variance)
 
 
-def _relabelled(term: RandomTerm, places: Ints, copies: list[tuple[Grouping, Ints]]) -> RandomTerm:
+def _relabelled(
+    term: RandomTerm, places: Ints, copies: list[tuple[SamplingUnits, Ints]]
+) -> RandomTerm:
     """A cluster that is drawn twice is two clusters, and so is each level nested in it."""
     own = [copy for grouping, copy in copies if grouping.contains(term.cells)]
     return replace(term, cells=_crossed([term.cells.codes[places], *own]))

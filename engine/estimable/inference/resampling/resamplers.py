@@ -9,14 +9,14 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
-from estimable.inference.resampling.counts import Grouping, Samples
+from estimable.inference.resampling.counts import Resamples, SamplingUnits
 from estimable.inference.resampling.effects import NewEffects
 from estimable.inference.resampling.refits import Refits
 from estimable.inference.resampling.residuals import NewErrors
 from estimable.inference.resampling.responses import simulator
-from estimable.inference.resampling.schemes import Plan
+from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import Statistics
-from estimable.inference.resampling.weighted import LeastSquares, Scoring
+from estimable.inference.resampling.weighted import BatchedLeastSquares, BatchedScoring
 from estimable.models.fit import Fit
 from estimable.models.generalized.fit import LikelihoodFit
 from estimable.models.linear import LinearFit
@@ -39,13 +39,13 @@ class Resampler(NamedTuple):
     """The replicates that are drawn at once."""
     threaded: bool
     """False for refits that are mostly Python, where threads would only contend."""
-    refit: Callable[[Samples], Floats]
+    refit: Callable[[Resamples], Floats]
     """For the jackknife, and for the data's own standard errors."""
     refit_operations: float
     refit_batch: int
 
 
-def resampler_for(statistics: Statistics, plan: Plan, studentized: bool) -> Resampler:
+def resampler_for(statistics: Statistics, plan: ResamplingPlan, studentized: bool) -> Resampler:
     fit, scheme = statistics.fit, plan.scheme
     if not fit.df_residual and not (scheme == "parametric" and fit.has_known_dispersion):
         raise Refusal(
@@ -80,7 +80,7 @@ def resampler_for(statistics: Statistics, plan: Plan, studentized: bool) -> Resa
         simulate = simulator(fit)
 
         def simulated(generator: np.random.Generator, size: int) -> Floats:
-            whole = Samples.whole(plan.units, size)
+            whole = Resamples.whole(plan.units, size)
             return counted.refit(replace(whole, responses=simulate(generator, size)))
 
         return counted._replace(draw=simulated)
@@ -99,21 +99,23 @@ def seconds_each(
     return fit_seconds / per_fit * (_STUDENTIZED if studentized else 1) + 2e-6
 
 
-def _counted(statistics: Statistics, units: Sequence[Grouping], studentized: bool) -> Resampler:
+def _counted(
+    statistics: Statistics, units: Sequence[SamplingUnits], studentized: bool
+) -> Resampler:
     """Refits of rows that are drawn, alone or in clusters."""
     fit = statistics.fit
     n, rank, levels = fit.model.n, fit.rank, sum(unit.levels for unit in units)
     held = max(levels, rank * max(rank, len(statistics)))
-    refit: Callable[[Samples], Floats]
+    refit: Callable[[Resamples], Floats]
     if isinstance(fit, LinearFit) or _is_scored(fit):
-        refit = (LeastSquares if isinstance(fit, LinearFit) else Scoring)(
+        refit = (BatchedLeastSquares if isinstance(fit, LinearFit) else BatchedScoring)(
             statistics, tuple(units), studentized
         )
         if studentized and units[0].codes is not None:
             limits.RESAMPLED_VALUES.check(refit.n_rows * rank * len(units))
             held = max(held, refit.n_rows, levels * rank)
         each = _PICK + rank**2 / 2
-        if isinstance(refit, Scoring):
+        if isinstance(refit, BatchedScoring):
             each = _ITERATIONS * (each + _WORKING_ROW)
         operations = refit.n_rows * each + 100 * rank**2 + 3 * rank**3 + len(statistics) * rank
         if studentized:
@@ -127,7 +129,7 @@ def _counted(statistics: Statistics, units: Sequence[Grouping], studentized: boo
         batch, threaded = _batch(n, 1, held), False
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
-        return refit(Samples.drawn(units, generator, size))
+        return refit(Resamples.drawn(units, generator, size))
 
     return Resampler(draw, operations, batch, threaded, refit, operations, batch)
 

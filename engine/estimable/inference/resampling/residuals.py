@@ -9,7 +9,7 @@ import numpy as np
 
 from estimable.core.arrays import Floats, stretches
 from estimable.core.records import cached_property, record
-from estimable.inference.resampling.products import Blocks, errors_from
+from estimable.inference.resampling.products import BasisBlocks, errors_from
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.linear import LinearFit
@@ -110,8 +110,8 @@ class NewErrors:
         return (self.statistics.whitened @ self._basis) ** 2 * self._inflation
 
     @cached_property
-    def _blocks(self) -> Blocks:
-        return Blocks(
+    def _blocks(self) -> BasisBlocks:
+        return BasisBlocks(
             lambda rows: np.vstack([self._basis[:, rows], self._inflation[rows]]),
             self.fit.model.n,
             self.fit.rank,

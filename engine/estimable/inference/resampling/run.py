@@ -8,11 +8,11 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.context import Context, Host
-from estimable.inference.resampling.counts import JACKKNIFE_GROUPS, Samples, left_out
+from estimable.inference.resampling.counts import JACKKNIFE_GROUPS, Resamples, left_out
 from estimable.inference.resampling.intervals import Interval
 from estimable.inference.resampling.plain_mean import PlainMean
 from estimable.inference.resampling.resamplers import Resampler, resampler_for
-from estimable.inference.resampling.schemes import Plan
+from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import Statistics
 from estimable.numerics.replicates import in_batches, replicate
 
@@ -34,7 +34,11 @@ class Drawn(NamedTuple):
 
 
 def run(
-    statistics: Statistics, plan: Plan, mean: PlainMean | None, settings: Settings, context: Context
+    statistics: Statistics,
+    plan: ResamplingPlan,
+    mean: PlainMean | None,
+    settings: Settings,
+    context: Context,
 ) -> Drawn:
     studentized = settings.interval == "studentized"
     resampler = resampler_for(statistics, plan, studentized)
@@ -54,7 +58,7 @@ def run(
     return Drawn(
         drawn[:, :width].reshape(len(drawn), -1, len(statistics)),
         drawn[:, -1 if len(resamplers) > 1 else 0],
-        resampler.refit(Samples.whole(plan.units))[0, 1] if studentized else None,
+        resampler.refit(Resamples.whole(plan.units))[0, 1] if studentized else None,
         [jackknife(which) for which in range(len(jackknifed))],
     )
 

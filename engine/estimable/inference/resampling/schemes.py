@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing, quote
-from estimable.inference.resampling.counts import Grouping
+from estimable.inference.resampling.counts import SamplingUnits
 from estimable.inference.resampling.intervals import Interval
 from estimable.models.fitting import FEW_CLUSTERS
 from estimable.models.model import Model
@@ -13,20 +13,24 @@ from estimable.models.model import Model
 Scheme = Literal["case", "residual", "wild", "cluster", "pigeonhole", "model", "parametric"]
 
 
-class Plan(NamedTuple):
+class ResamplingPlan(NamedTuple):
     scheme: Scheme
-    units: tuple[Grouping, ...]
+    units: tuple[SamplingUnits, ...]
     """What the scheme takes as independent, and the jackknife leaves out."""
-    crossed: tuple[Grouping, ...]
+    crossed: tuple[SamplingUnits, ...]
     """The factors that cross one another, if any do."""
 
 
 def plan_for(
     model: Model, scheme: Scheme | Literal["auto"], clusters: Sequence[str], context: Context
-) -> Plan:
-    random = _outermost([Grouping(t.label, t.cells.count, t.cells.codes) for t in model.random])
+) -> ResamplingPlan:
+    random = _outermost(
+        [SamplingUnits(t.label, t.cells.count, t.cells.codes) for t in model.random]
+    )
     factors = {name: model.frame.factors[name] for name in clusters}
-    named = tuple(Grouping(name, len(f.levels), f.codes) for name, f in factors.items()) or random
+    named = (
+        tuple(SamplingUnits(name, len(f.levels), f.codes) for name, f in factors.items()) or random
+    )
     for grouping in named:
         if grouping.levels < 2:
             detail = f"{quote(grouping.label)} has a single level, so there is nothing to resample."
@@ -38,7 +42,7 @@ def plan_for(
             scheme = "cluster" if len(outer) == 1 else "pigeonhole"
         else:
             scheme = "case" if model.options.is_generalized else "wild"
-    units: tuple[Grouping, ...] = (Grouping("rows", model.n),)
+    units: tuple[SamplingUnits, ...] = (SamplingUnits("rows", model.n),)
     if scheme in ("cluster", "pigeonhole"):
         if not named:
             detail = f"The `scheme` {scheme} needs `clusters`, or a model with random factors."
@@ -47,7 +51,7 @@ def plan_for(
     elif scheme in ("model", "parametric"):
         units = random or units
     _remark(scheme, units, (*outer, *random), context)
-    return Plan(scheme, units, outer if len(outer) > 1 else ())
+    return ResamplingPlan(scheme, units, outer if len(outer) > 1 else ())
 
 
 def default_interval(model: Model, scheme: Scheme) -> Interval:
@@ -56,21 +60,24 @@ def default_interval(model: Model, scheme: Scheme) -> Interval:
     return "studentized" if is_fixed_linear and has_new_errors else "percentile"
 
 
-def _outermost(groupings: Sequence[Grouping]) -> tuple[Grouping, ...]:
+def _outermost(groupings: Sequence[SamplingUnits]) -> tuple[SamplingUnits, ...]:
     """Those that are nested in no other, in their own order."""
-    kept: list[Grouping] = []
+    kept: list[SamplingUnits] = []
     for grouping in sorted(groupings, key=lambda grouping: grouping.levels):
         if not any(_is_nested(grouping, outer) for outer in kept):
             kept.append(grouping)
     return tuple(grouping for grouping in groupings if grouping in kept)
 
 
-def _is_nested(inner: Grouping, outer: Grouping) -> bool:
+def _is_nested(inner: SamplingUnits, outer: SamplingUnits) -> bool:
     return inner is outer or (outer.codes is not None and outer.contains(inner.cells()))
 
 
 def _remark(
-    scheme: Scheme, units: Sequence[Grouping], structure: Sequence[Grouping], context: Context
+    scheme: Scheme,
+    units: Sequence[SamplingUnits],
+    structure: Sequence[SamplingUnits],
+    context: Context,
 ) -> None:
     ignored = [g.label for g in structure if not any(_is_nested(g, unit) for unit in units)]
     if ignored:

@@ -9,7 +9,7 @@ from estimable.core.context import Context
 from estimable.inference.resampling import intervals
 from estimable.inference.resampling.intervals import Interval
 from estimable.inference.resampling.run import Drawn
-from estimable.inference.resampling.schemes import Plan
+from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE
 from estimable.numerics.triangle import row_norms
@@ -52,7 +52,7 @@ class Summary(TypedDict):
 
 def summarize(
     statistics: Statistics,
-    plan: Plan,
+    plan: ResamplingPlan,
     drawn: Drawn,
     interval: Interval,
     confidence: float,

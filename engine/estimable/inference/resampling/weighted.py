@@ -13,8 +13,13 @@ from scipy import sparse
 from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import rows_by_code
 from estimable.core.records import cached_property, record
-from estimable.inference.resampling.counts import Grouping, Samples
-from estimable.inference.resampling.products import Block, Blocks, errors_from, pseudo_inverses
+from estimable.inference.resampling.counts import Resamples, SamplingUnits
+from estimable.inference.resampling.products import (
+    BasisBlock,
+    BasisBlocks,
+    errors_from,
+    pseudo_inverses,
+)
 from estimable.inference.resampling.refits import Refits
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE
@@ -29,19 +34,19 @@ _CONVERGED = 1e-16  # a step's squared length, in standard errors
 _ROWS_PER_SUMMARY = (100, 8)  # at least, and for each column
 
 
-class _Working(NamedTuple):
+class _WeightsAndScores(NamedTuple):
     weights: Floats | None
     scores: Floats
     """The weights times the working residuals."""
 
 
 @record
-class LeastSquares:
+class BatchedLeastSquares:
     statistics: Statistics
-    groupings: tuple[Grouping, ...]
+    groupings: tuple[SamplingUnits, ...]
     studentized: bool
 
-    def __call__(self, samples: Samples) -> Floats:
+    def __call__(self, samples: Resamples) -> Floats:
         samples = replace(samples, groupings=self._rows[1])
         return self._answer(samples, *self._first_step(samples))
 
@@ -62,15 +67,19 @@ class LeastSquares:
         np.subtract(model.target[rows], np.dot(solution.coefficients, x), out=columns[-1])
         return columns if model.weights is None else columns * np.sqrt(model.weights[rows])
 
-    def _working(self, block: Block, samples: Samples, shift: Floats | None) -> _Working:
-        return _Working(None, block.extra if shift is None else block.extra - shift @ block.basis)
+    def _working(
+        self, block: BasisBlock, samples: Resamples, shift: Floats | None
+    ) -> _WeightsAndScores:
+        return _WeightsAndScores(
+            None, block.extra if shift is None else block.extra - shift @ block.basis
+        )
 
     @cached_property
-    def _rows(self) -> tuple[Blocks, tuple[Grouping, ...]]:
+    def _rows(self) -> tuple[BasisBlocks, tuple[SamplingUnits, ...]]:
         """A large cluster is replaced by the few rows of its triangle, which have the same sums."""
         model, rank = self.statistics.fit.model, self.statistics.fit.rank
         if self.n_rows == model.n:
-            return Blocks(partial(self._columns, model), model.n, rank), self.groupings
+            return BasisBlocks(partial(self._columns, model), model.n, rank), self.groupings
         codes, levels = self.groupings[0].codes, self.groupings[0].levels
         assert codes is not None
         parts = map(model.take, rows_by_code(codes))
@@ -78,9 +87,9 @@ class LeastSquares:
             [reduce_rows(partial(self._columns, p), p.n, rank + 1).T for p in parts]
         )
         grouping = replace(self.groupings[0], codes=np.arange(levels).repeat(rank + 1))
-        return Blocks(lambda rows: columns[:, rows], self.n_rows, rank), (grouping,)
+        return BasisBlocks(lambda rows: columns[:, rows], self.n_rows, rank), (grouping,)
 
-    def _first_step(self, samples: Samples) -> tuple[Floats, Floats, dict[int, Floats]]:
+    def _first_step(self, samples: Resamples) -> tuple[Floats, Floats, dict[int, Floats]]:
         """Newton's steps, the inverses of the information, and the null spaces."""
         gram, score = self._sums(samples, None)
         broken = ~np.isfinite(gram).all(axis=(1, 2))
@@ -88,7 +97,7 @@ class LeastSquares:
         inverses, null_spaces = pseudo_inverses(gram)
         return np.einsum("bij,bj->bi", inverses, score), inverses, null_spaces
 
-    def _sums(self, samples: Samples, shift: Floats | None) -> tuple[Floats, Floats]:
+    def _sums(self, samples: Resamples, shift: Floats | None) -> tuple[Floats, Floats]:
         """The information and the score."""
         rank = self.statistics.fit.rank
         gram, score = np.zeros((len(samples), rank, rank)), np.zeros((len(samples), rank))
@@ -103,7 +112,7 @@ class LeastSquares:
         return gram, score
 
     def _answer(
-        self, samples: Samples, shift: Floats, inverses: Floats, null_spaces: dict[int, Floats]
+        self, samples: Resamples, shift: Floats, inverses: Floats, null_spaces: dict[int, Floats]
     ) -> Floats:
         matrix = self.statistics.whitened
         parts = [shift @ matrix.T]
@@ -120,7 +129,7 @@ class LeastSquares:
             found[i, :, row_norms(matrix @ null_space) > tolerance] = np.nan
         return found
 
-    def _hc2(self, samples: Samples, shift: Floats, inverses: Floats) -> Floats:
+    def _hc2(self, samples: Resamples, shift: Floats, inverses: Floats) -> Floats:
         meat = np.zeros_like(inverses)
         for block in self._rows[0]:
             weights, scores = self._working(block, samples, shift)
@@ -132,7 +141,7 @@ class LeastSquares:
             meat += block.gram(np.divide(scores, left, out=scores))
         return meat
 
-    def _clustered(self, samples: Samples, shift: Floats) -> Floats:
+    def _clustered(self, samples: Resamples, shift: Floats) -> Floats:
         """Summed over crossed factors. A cluster that is drawn twice is two clusters."""
         (size, rank), blocks = shift.shape, self._rows[0]
         scores, meat = np.empty((blocks.n_rows, size)), np.zeros((size, rank, rank))
@@ -164,10 +173,10 @@ class LeastSquares:
 
 
 @record
-class Scoring(LeastSquares):
+class BatchedScoring(BatchedLeastSquares):
     """Plain Fisher scoring. A replicate that needs more care, as under separation, is refitted."""
 
-    def __call__(self, samples: Samples) -> Floats:
+    def __call__(self, samples: Resamples) -> Floats:
         start, _, null_spaces = self._first_step(samples)
         shift, information, settled = score_batch(
             lambda chosen, shift: self._sums(samples.take(chosen), shift),
@@ -193,7 +202,9 @@ class Scoring(LeastSquares):
         eta = solution.coefficients @ x + model.design.offset(frame)
         return np.vstack([solution.inverse.T @ x, eta])
 
-    def _working(self, block: Block, samples: Samples, shift: Floats | None) -> _Working:
+    def _working(
+        self, block: BasisBlock, samples: Resamples, shift: Floats | None
+    ) -> _WeightsAndScores:
         model, link = self.statistics.fit.model, self.statistics.fit.link
         eta = block.extra if shift is None else block.extra + shift @ block.basis
         y = (model.y if samples.responses is None else samples.responses)[..., block.rows]
@@ -201,8 +212,10 @@ class Scoring(LeastSquares):
         weights, scores = rows.weights(), rows.scores()
         scores[~rows.in_range()] = np.nan
         if model.weights is None:
-            return _Working(weights, scores)
-        return _Working(weights * model.weights[block.rows], scores * model.weights[block.rows])
+            return _WeightsAndScores(weights, scores)
+        return _WeightsAndScores(
+            weights * model.weights[block.rows], scores * model.weights[block.rows]
+        )
 
 
 def _dimensions(null_spaces: dict[int, Floats], size: int) -> Ints:

@@ -11,7 +11,7 @@ from estimable.core.arrays import Floats, Ints, stretches
 from estimable.models.components.rows import (
     BLOCK_ROWS,
     Group,
-    Rows,
+    RowSource,
     blocks_of,
     in_order,
     run_starts,
@@ -26,7 +26,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: it spre
 class Share:
     """One of `parts` sets of the cells of `outer`, each cell whole, and divided by `inner`."""
 
-    rows: Rows
+    rows: RowSource
     outer: Group
     inner: Group
     part: int

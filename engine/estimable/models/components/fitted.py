@@ -12,7 +12,7 @@ from estimable.models.components.decomposition import Decomposition, LevelEffect
 from estimable.models.components.moments import mean_weights, no_variation
 from estimable.models.components.prediction import predict_effects
 from estimable.models.components.rows import split
-from estimable.models.components.sequential import Columns, mean_squares, plan_steps
+from estimable.models.components.sequential import WeightedColumns, mean_squares, plan_steps
 from estimable.models.fitting import fit_model, note_aliased, remarked
 from estimable.models.linear import LinearFit
 from estimable.models.mixed.fit import fit_mixed
@@ -47,7 +47,7 @@ def by_mean_squares(model: Model, context: Context) -> Decomposition:
     ordinary = fit_model(replace(model, random=()))
     assert isinstance(ordinary, LinearFit)
     note_aliased(ordinary, context)
-    columns = Columns.of(model, ordinary)
+    columns = WeightedColumns.of(model, ordinary)
     squares = mean_squares(model, ordinary, columns, steps)
 
     def effects(variances: Floats) -> list[LevelEffects]:

@@ -10,7 +10,7 @@ from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Host
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells
-from estimable.models.components.rows import Block, Rows
+from estimable.models.components.rows import CodedBlock, RowSource
 from estimable.models.components.sums import Sums, sums_of
 
 RESIDUAL = "Residual"
@@ -67,10 +67,10 @@ def mean_weights(squares: Floats | Sequence[float], n: int) -> Floats:
 def std_error_of_mean(y: Floats, groups: Sequence[Cells]) -> float:
     """Under Henderson I's components, negative ones as 0. NaN if the groups are confounded."""
     groups = [cells for cells in groups if 1 < cells.count < len(y)]
-    rows = Rows(
+    rows = RowSource(
         len(y),
         [cells.count for cells in groups],
-        lambda some: Block(y[some], [cells.codes[some] for cells in groups]),
+        lambda some: CodedBlock(y[some], [cells.codes[some] for cells in groups]),
     )
     sums = sums_of(rows, [(factor,) for factor in range(len(groups))], Host())
     try:

@@ -22,7 +22,7 @@ Group = tuple[int, ...]
 """Some factors, by number. Its cells have keys, which run with the first factor slowest."""
 
 
-class Block(NamedTuple):
+class CodedBlock(NamedTuple):
     """Complete rows."""
 
     y: Floats
@@ -30,12 +30,12 @@ class Block(NamedTuple):
 
 
 @record
-class Rows:
+class RowSource:
     count: int
     """With the incomplete ones."""
     sizes: Sequence[int]
     """The number of levels of each factor, used or not."""
-    read: Callable[[slice], Block]
+    read: Callable[[slice], CodedBlock]
 
     def size(self, group: Group) -> int:
         return prod(self.sizes[factor] for factor in group)

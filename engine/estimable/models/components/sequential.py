@@ -26,7 +26,7 @@ _BLOCK_VALUES = 2**21
 
 
 @record
-class Columns:
+class WeightedColumns:
     """A model's columns, times the root of its weights."""
 
     fixed: Floats
@@ -37,7 +37,7 @@ class Columns:
     """Of the fixed terms alone."""
 
     @classmethod
-    def of(cls, model: Model, ordinary: LinearFit) -> "Columns":
+    def of(cls, model: Model, ordinary: LinearFit) -> "WeightedColumns":
         n = model.n
         roots = np.ones(n) if model.weights is None else np.sqrt(model.weights)
         return cls(
@@ -65,7 +65,10 @@ def plan_steps(cells: Sequence[Cells], width: int) -> list[tuple[int, list[int]]
 
 
 def mean_squares(
-    model: Model, ordinary: LinearFit, columns: Columns, steps: Sequence[tuple[int, list[int]]]
+    model: Model,
+    ordinary: LinearFit,
+    columns: WeightedColumns,
+    steps: Sequence[tuple[int, list[int]]],
 ) -> MeanSquares:
     solution, random = ordinary.solution, columns.random
     explained = np.column_stack([((z.T @ columns.fixed) ** 2).sum(axis=0) for z in random])
@@ -78,7 +81,7 @@ def mean_squares(
     residuals, rank = columns.residuals, solution.rank
     left = np.array([z.data @ z.data for z in random]) - explained.sum(axis=0)
     for t, (absorbed, crossing) in enumerate(steps):
-        step = _Projection(random[absorbed], columns.fixed, [random[s] for s in crossing])
+        step = _TermProjection(random[absorbed], columns.fixed, [random[s] for s in crossing])
         after = step.residuals(step.residuals(residuals))  # twice, to undo the Gram's rounding
         now = np.array([step.unexplained(z) if s > t else 0 for s, z in enumerate(random)])
         sum_sq.append(float((residuals - after) @ (residuals - after)))
@@ -94,7 +97,7 @@ def mean_squares(
     )
 
 
-class _Projection:
+class _TermProjection:
     """On one term's indicators A, on X, and on the indicators C of some terms that cross A."""
 
     def __init__(self, absorbed: Any, fixed: Floats, crossing: Sequence[Any]) -> None:

@@ -22,9 +22,9 @@ from estimable.models.components.moments import mean_weights, require_terms, sol
 from estimable.models.components.prediction import predict_effects
 from estimable.models.components.rows import (
     BLOCK_ROWS,
-    Block,
+    CodedBlock,
     Group,
-    Rows,
+    RowSource,
     accumulate,
     blocks_of,
     in_order,
@@ -68,7 +68,7 @@ def by_sums(
 
 def _open(
     options: ModelOptions, formula: Formula, data: Dataset, sort: bool
-) -> tuple[Stream, Rows]:
+) -> tuple[Stream, RowSource]:
     for name in (*options.named_factors(), *options.named_covariates()):
         if name not in data.columns:
             raise unknown_column(name, data.columns)
@@ -79,19 +79,19 @@ def _open(
     levels = {name: options.declared_levels(name) for name in names}
     stream = Stream(data, dict.fromkeys(columns_in(response.expression)), levels, sort)
 
-    def read(some: slice) -> Block:
+    def read(some: slice) -> CodedBlock:
         frame = stream.block(some)
         codes = [factor.codes for factor in frame.factors.values()]
         if not frame.n_rows:
-            return Block(np.empty(0), codes)
+            return CodedBlock(np.empty(0), codes)
         measured = Covariate(response)
         y = measured.values(frame)
         if measured.scalings and data.n_rows > BLOCK_ROWS:
             detail = f"{quote(response.label)} needs all rows at once. Leave out scale()"
             raise Refusal("unsupported", f"{detail}: it changes no `percent`.")
-        return Block(y, codes)
+        return CodedBlock(y, codes)
 
-    return stream, Rows(data.n_rows, [len(own) for own in stream.levels.values()], read)
+    return stream, RowSource(data.n_rows, [len(own) for own in stream.levels.values()], read)
 
 
 def _note_merged(options: ModelOptions, names: list[str], data: Dataset, context: Context) -> None:
@@ -110,10 +110,10 @@ def _mean_squares(sums: Sums, labels: Sequence[str]) -> MeanSquares:
 
 
 def _effects(
-    stream: Stream, rows: Rows, terms: Sequence[Group], sums: Sums, variances: Floats
+    stream: Stream, rows: RowSource, terms: Sequence[Group], sums: Sums, variances: Floats
 ) -> list[LevelEffects]:
     limits.PREDICTED_LEVELS.check(sums.levels[1:].sum(), "The model")
-    levels = _Levels(rows, terms)
+    levels = _TermLevels(rows, terms)
     counts, totals = levels.tally(sums.mean)
     every_count, every_total = np.concatenate(counts), np.concatenate(totals)
     every_total -= every_count * (totals[0].sum() / sums.n)  # the mean's own rounding
@@ -132,10 +132,10 @@ def _effects(
     return found
 
 
-class _Levels:
+class _TermLevels:
     """The rows by the level of each term."""
 
-    def __init__(self, rows: Rows, terms: Sequence[Group]) -> None:
+    def __init__(self, rows: RowSource, terms: Sequence[Group]) -> None:
         self.rows, self.terms, self.blocks = rows, terms, blocks_of(0, rows.count)
         self.keys = [self._keys_of(term) for term in terms]
         self.sizes = [len(keys) for keys in self.keys]
@@ -173,7 +173,7 @@ class _Levels:
 
         return accumulate(add, len(effects), self.blocks)
 
-    def _codes(self, block: Block) -> list[Ints]:
+    def _codes(self, block: CodedBlock) -> list[Ints]:
         keys = [self.rows.keys(block.codes, term) for term in self.terms]
         return [
             own if self.rows.is_tabled(term) else np.searchsorted(known, own)

@@ -17,7 +17,7 @@ from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Host
 from estimable.core.records import cached_property, record
 from estimable.models.components.cells import Share, cell_totals
-from estimable.models.components.rows import Group, Rows, accumulate, blocks_of, split
+from estimable.models.components.rows import Group, RowSource, accumulate, blocks_of, split
 
 PART_ROWS = 25_000_000
 _ORIGIN_SAMPLE = 1_024
@@ -45,8 +45,8 @@ class Sums:
         return Sums(self.n, self.mean, *own, self.squares[list(kept)])
 
 
-def sums_of(rows: Rows, terms: Sequence[Group], host: Host) -> Sums:
-    plan = _Plan(rows, terms)
+def sums_of(rows: RowSource, terms: Sequence[Group], host: Host) -> Sums:
+    plan = _PassPlan(rows, terms)
     return plan.sums(reduce(iadd, host.map(plan.part, plan.parts)))
 
 
@@ -54,8 +54,8 @@ def count_parts(n_rows: int) -> int:
     return -(-n_rows // PART_ROWS)
 
 
-class _Plan:
-    def __init__(self, rows: Rows, terms: Sequence[Group]) -> None:
+class _PassPlan:
+    def __init__(self, rows: RowSource, terms: Sequence[Group]) -> None:
         self.rows, self.terms, self.parts = rows, terms, count_parts(rows.count)
         self.tabled = [t for t, term in enumerate(terms) if rows.is_tabled(term)]
         self.sorts: dict[tuple[Group, Group], list[_Pair]] = {}

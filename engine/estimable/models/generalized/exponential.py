@@ -15,7 +15,7 @@ from estimable.design.block import DesignBlock, design_blocks, linear_predictor
 from estimable.models.covariance import Units
 from estimable.models.families import Family, Sample
 from estimable.models.generalized.inside import inside_point
-from estimable.models.generalized.likelihood import Likelihood, Point
+from estimable.models.generalized.likelihood import Likelihood, LikelihoodPoint
 from estimable.models.generalized.working import WorkingRows
 from estimable.models.links import LINKS, Link
 from estimable.models.model import Model
@@ -29,7 +29,7 @@ _LARGEST_RESIDUAL = 1e14
 _SMALLEST_MEAN = 1e-100
 
 
-class Rows(NamedTuple):
+class FittedRows(NamedTuple):
     """The state of some rows at given coefficients."""
 
     eta: Floats
@@ -52,7 +52,7 @@ class ExponentialFamily(Likelihood):
     def width(self) -> int:
         return self.model.design.width
 
-    def at(self, coefficients: Floats) -> Point:
+    def at(self, coefficients: Floats) -> LikelihoodPoint:
         weights, residuals = np.empty((2, len(self.model.y)))
 
         def fill(block: slice) -> tuple[float, float]:
@@ -64,7 +64,9 @@ class ExponentialFamily(Likelihood):
             return float(rows.deviance.sum()) if working.in_range() else inf, size
 
         deviance, size = map(sum, zip(*map_blocks(fill, self._blocks), strict=True))
-        return Point(deviance, lambda: self._triangle(residuals, weights), sqrt(abs(size)))
+        return LikelihoodPoint(
+            deviance, lambda: self._triangle(residuals, weights), sqrt(abs(size))
+        )
 
     def score(self, coefficients: Floats) -> Floats | None:
         def of_block(block: slice) -> Floats:
@@ -75,9 +77,9 @@ class ExponentialFamily(Likelihood):
         total: Floats = reduce_blocks(of_block, iadd, self._blocks)
         return total
 
-    def rows(self, coefficients: Floats) -> Rows:
+    def rows(self, coefficients: Floats) -> FittedRows:
         parts = map_blocks(lambda b: self._rows(self._working_at(coefficients, b), b), self._blocks)
-        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        return FittedRows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def guesses(self) -> Iterator[Floats]:
         y, everything = self.model.y, slice(None)
@@ -190,7 +192,7 @@ class ExponentialFamily(Likelihood):
             np.maximum(mu, _SMALLEST_MEAN, out=mu)
         return WorkingRows(self.family, self.link, self.model.y[block], eta, mu)
 
-    def _rows(self, working: WorkingRows, block: slice) -> Rows:
+    def _rows(self, working: WorkingRows, block: slice) -> FittedRows:
         y, eta, mu = working.y, working.eta, working.mu
         deviance = self.family.deviance(y, mu)
         weights, residuals = working.weights(), working.residuals()
@@ -201,7 +203,7 @@ class ExponentialFamily(Likelihood):
             )
         if self.prior is not None:
             deviance, weights = deviance * self.prior[block], weights * self.prior[block]
-        return Rows(eta, mu, deviance, weights, residuals)
+        return FittedRows(eta, mu, deviance, weights, residuals)
 
     def _triangle(self, target: Floats, weights: Floats) -> Floats:
         return triangle_for(replace(self._working_model, y=target, weights=weights))
@@ -221,13 +223,13 @@ def _in_tails(y: Floats, low: Floats, high: Floats, slope: Floats) -> tuple[Floa
 class Firth(ExponentialFamily):
     """The logistic likelihood with Jeffreys' penalty, whose optimum is always finite."""
 
-    def at(self, coefficients: Floats) -> Point:
+    def at(self, coefficients: Floats) -> LikelihoodPoint:
         rows, model = self.rows(coefficients), self._working_model
         information = solve(
             self._triangle(rows.residuals, rows.weights), design_columns(model.design)
         )
         if information.rank < self._most_information.rank:
-            return Point(inf, lambda: np.empty(0))
+            return LikelihoodPoint(inf, lambda: np.empty(0))
         penalty = self._most_information.log_determinant - information.log_determinant
 
         def triangle() -> Floats:
@@ -241,7 +243,7 @@ class Firth(ExponentialFamily):
                 np.divide(score, weights, where=weights > 0, out=0 * score), weights
             )
 
-        return Point(float(rows.deviance.sum() + penalty), triangle, 1.0)
+        return LikelihoodPoint(float(rows.deviance.sum() + penalty), triangle, 1.0)
 
     def score(self, coefficients: Floats) -> None:
         return None

@@ -12,7 +12,7 @@ from estimable.numerics.least_squares import Solution, solve
 from estimable.numerics.triangle import triangle_of
 
 
-class Point(NamedTuple):
+class LikelihoodPoint(NamedTuple):
     objective: float
     """The deviance, with any penalty. Not finite where a mean is out of range."""
     triangle: Callable[[], Floats]
@@ -29,7 +29,7 @@ class Likelihood(ABC):
     def width(self) -> int: ...
 
     @abstractmethod
-    def at(self, coefficients: Floats) -> Point: ...
+    def at(self, coefficients: Floats) -> LikelihoodPoint: ...
 
     @abstractmethod
     def score(self, coefficients: Floats) -> Floats | None:

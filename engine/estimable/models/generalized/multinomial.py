@@ -17,7 +17,7 @@ from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance
 from estimable.models.fit import Residuals
 from estimable.models.generalized.fit import LikelihoodFit
-from estimable.models.generalized.likelihood import Likelihood, Point
+from estimable.models.generalized.likelihood import Likelihood, LikelihoodPoint
 from estimable.models.generalized.scoring import maximize
 from estimable.models.generalized.start import subsample_guess
 from estimable.models.model import Model
@@ -46,7 +46,7 @@ class Multinomial(Likelihood):
     def width(self) -> int:
         return self.equations * self.model.design.width
 
-    def at(self, coefficients: Floats) -> Point:
+    def at(self, coefficients: Floats) -> LikelihoodPoint:
         model, rank, size = self.model, self.geometry.rank, self.equations * self.geometry.rank
 
         def sums(block: slice) -> Floats:
@@ -68,7 +68,7 @@ class Multinomial(Likelihood):
             return total
 
         total = reduce_blocks(sums, iadd, row_blocks(model.n, size + 2 * rank))
-        return Point(
+        return LikelihoodPoint(
             float(total[-1, -1]),
             lambda: self._triangle(total[:-1, :-1], total[:-1, -1]),
             float(np.sqrt(self._weights.sum())),

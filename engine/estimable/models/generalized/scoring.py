@@ -10,7 +10,12 @@ import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.records import record
-from estimable.models.generalized.likelihood import Likelihood, Point, not_converged, step_of
+from estimable.models.generalized.likelihood import (
+    Likelihood,
+    LikelihoodPoint,
+    not_converged,
+    step_of,
+)
 from estimable.models.generalized.separation import Separation, find_separation
 from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import row_norms
@@ -139,7 +144,7 @@ def accelerated(inverse: Floats, visits: list[Visit]) -> Floats:
 
 def _start(
     likelihood: Likelihood, constraint: Constraint | None, guess: Floats | None
-) -> tuple[Floats, Point]:
+) -> tuple[Floats, LikelihoodPoint]:
     for coefficients in _candidates(likelihood, constraint, guess):
         if isfinite((point := likelihood.at(coefficients)).objective):
             return coefficients, point

@@ -14,7 +14,7 @@ from estimable.design.design import Term
 from estimable.models.covariance import Covariance, Units, robust_covariance
 from estimable.models.families import Family
 from estimable.models.fit import Fit, Hypothesis, Residuals, Test
-from estimable.models.generalized.exponential import ExponentialFamily, Firth, Rows
+from estimable.models.generalized.exponential import ExponentialFamily, Firth, FittedRows
 from estimable.models.generalized.fit import LikelihoodFit
 from estimable.models.generalized.scoring import Constraint, maximize
 from estimable.models.generalized.start import subsample_guess
@@ -129,7 +129,7 @@ class GeneralizedFit(LikelihoodFit):
         return Units(self.model.frame, rows.weights, rows.residuals * np.sqrt(rows.weights))
 
     @cached_property
-    def _rows(self) -> Rows:
+    def _rows(self) -> FittedRows:
         assert isinstance(self.optimum.likelihood, ExponentialFamily)
         return self.optimum.likelihood.rows(self.solution.coefficients)
 
