@@ -31,6 +31,8 @@ class Race:
     """As a share of the largest figure: one for all, or one for each."""
     also: dict = field(default_factory=dict)
     """Further targets against single peers."""
+    turn: float = 0
+    """Seconds for which a turn repeats its runner: a short call is slow just after a pause."""
 
 
 @dataclass
@@ -46,8 +48,10 @@ def run(race):
     for _ in range(race.rounds + 1):
         for name, runner in runners.items():
             time.sleep(0.15)  # lets the last runner's threads stop spinning
-            outcome = timed(runner)
-            seconds[name].append(outcome.seconds)
+            times = [(outcome := timed(runner)).seconds]
+            while sum(times) < race.turn:
+                times.append(timed(runner).seconds)
+            seconds[name].append(statistics.median(times))
             figures = np.ravel(outcome.figures() if callable(outcome.figures) else outcome.figures)
             if name == "ours":
                 expected = figures

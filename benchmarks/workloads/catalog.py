@@ -15,8 +15,8 @@ from harness import HERE, Race
 from workloads import by_hand
 from workloads.study import QUESTIONS, SIZES, analysis_of, coded, make_frame
 
-TARGET = 2
 SMALL = SIZES[0]
+race = partial(Race, target=2, rounds=3, turn=0.05)
 
 
 class Entry(NamedTuple):
@@ -168,8 +168,7 @@ def _of_data(service, r, n):
                 label: r.runner(peer) if isinstance(peer, str) else partial(peer, frame)
                 for label, peer in entry.peers.items()
             }
-            rounds = 5 if n == SMALL else 3
-            yield Race(f"{name}, {n:,} rows", ours, peers, TARGET, rounds, entry.tolerance)
+            yield race(f"{name}, {n:,} rows", ours, peers, tolerance=entry.tolerance)
 
 
 def _request(service, question, figures, fields):
@@ -193,7 +192,7 @@ def _matrix(service, r, n):
     fields = {"x": x.tolist(), "y": service.store(frame) | {"responses": "rows"}, "adjust": "fdr"}
     fields |= {"contrasts": [{"name": "group", "weights": [0, 1, 0]}], "tables": "contrasts"}
     ours = service.runner("matrix", "contrasts", "p_adjusted", **fields)
-    return Race(f"matrix, {n:,} responses", ours, {"lm.fit": r.runner("adjusted(x, y)")}, TARGET)
+    return race(f"matrix, {n:,} responses", ours, {"lm.fit": r.runner("adjusted(x, y)")})
 
 
 def _power(service, r):
@@ -206,7 +205,7 @@ def _power(service, r):
             f"""sapply(seq(0.8, 0.99, length.out = {count}),
               function(p) ceiling(power.t.test(delta = 0.3, power = p, strict = TRUE)$n))"""
         )
-        yield Race(f"power, {name}", ours, {"power.t.test": peer}, TARGET)
+        yield race(f"power, {name}", ours, {"power.t.test": peer})
 
 
 def _simulation(service, n, count=5_000):
@@ -215,4 +214,4 @@ def _simulation(service, n, count=5_000):
     fields = {"formula": "y ~ a*b", "cells": cells.to_dict("records"), "replicates": count}
     ours = service.runner("power-simulation", "power", "power", **fields)
     peers = {"numpy by hand": partial(by_hand.simulated_power, cells, count)}
-    return Race(f"power-simulation, {n:,} rows", ours, peers, TARGET, 3, chance(count))
+    return race(f"power-simulation, {n:,} rows", ours, peers, tolerance=chance(count))

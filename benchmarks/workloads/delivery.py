@@ -14,8 +14,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from estimable import analyse
-from harness import HERE, Race, Timed
-from workloads.catalog import ENTRIES, SMALL, TARGET
+from harness import HERE, Timed
+from workloads.catalog import ENTRIES, SMALL, race
 from workloads.study import MODEL, SIZES, coded, make_frame
 
 FORMULA = MODEL["formula"]
@@ -113,8 +113,7 @@ def _interfaces(ways, r):
     }
     ours, n = ways.each("regression", MODEL), len(ways.frame)
     for way, own in peers.items():
-        name = f"regression, {way}, {n:,} rows"
-        yield Race(name, _then(ours[way], _statistics), own, TARGET, 5 if n == SMALL else 3)
+        yield race(f"regression, {way}, {n:,} rows", _then(ours[way], _statistics), own)
 
 
 def _predictions(frame):
@@ -199,7 +198,7 @@ def _rendering(ways, r, kind):
         return np.asarray(READERS[kind](io.BytesIO(content))["pred_high"])
 
     def in_r(code):
-        return Timed(r.run(f"{code}; 0").seconds, read(path.read_bytes()))
+        return Timed(r.run(f"{code}; 0").seconds, lambda: read(path.read_bytes()))
 
     if kind in PYTHON_WRITERS:
         name, write = PYTHON_WRITERS[kind]
@@ -208,6 +207,6 @@ def _rendering(ways, r, kind):
         name, code = R_WRITERS[kind]
         peers[f"lm, {name}"] = partial(in_r, code.format(json.dumps(str(path))))
     ours = ways.post("predict", MODEL | {"plots": False}, ways.stored, f"?format={kind}")
-    rounds = 5 if n == SMALL else 1 if kind in ("text", "xlsx") else 3  # these two take seconds
+    rounds = 1 if n > SMALL and kind in ("text", "xlsx") else 3  # these two take seconds
     name = f"predict, {kind}, {n:,} rows"
-    return Race(name, _then(ours, read), peers, TARGET, rounds, ROUNDED.get(kind, 1e-6))
+    return race(name, _then(ours, read), peers, rounds=rounds, tolerance=ROUNDED.get(kind, 1e-6))
