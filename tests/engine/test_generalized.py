@@ -234,6 +234,12 @@ def test_an_optimum_on_the_edge_gives_no_table(link):
     assert refused.value.code == "not_converged"
 
 
+def test_a_mean_that_only_rounding_keeps_from_the_edge_gives_no_table():
+    with pytest.raises(Refusal) as refused:
+        fitted(sample(270, 150), "poisson", link="identity")
+    assert refused.value.code == "not_converged"
+
+
 def test_negative_means_mirror_positive_ones_under_the_inverse_link():
     model = {"formula": "time ~ a + x", "family": "gaussian", "link": "inverse"}
     positive, negative = (

@@ -25,6 +25,7 @@ from estimable.numerics.least_squares import Solution, solve
 
 _TAIL = 1e-5  # of a probability, beyond which 1 - μ has too few digits
 _NEGLIGIBLE = 1e-10
+_ON_EDGE = 1e-13  # of the largest η
 _LARGEST_RESIDUAL = 1e14
 _SMALLEST_MEAN = 1e-100
 
@@ -118,7 +119,13 @@ class ExponentialFamily(Likelihood):
     def is_settled(self, coefficients: Floats, step: Floats) -> bool:
         if self.link.logs:  # the likelihood is concave, and every η is in range
             return True
-        before, after = self.rows(coefficients).mu, self.rows(coefficients + step).mu
+        rows, y = self.rows(coefficients), self.model.y
+        # Within rounding of the edge, a mean can move no further and so would seem settled.
+        bounded = (y == self.family.lowest) | (y == self.family.highest)
+        gaps = np.abs(rows.eta[bounded] - self.link.of(y[bounded]))
+        if (gaps <= _ON_EDGE * np.abs(rows.eta).max()).any():
+            return False
+        before, after = rows.mu, self.rows(coefficients + step).mu
         change = self.family.variance(after) / self.family.variance(before)
         if self.family.lowest < 0:
             change = after / before
