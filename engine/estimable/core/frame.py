@@ -111,12 +111,7 @@ def complete_rows(
     frame = Frame(data.n_rows, values, coded, range(data.n_rows), data)
     note_censored(data, measured, coded, context)
     for name, levels in factors.items():
-        if merged := data.merged_texts(name, levels):
-            context.note(
-                "merged_levels",
-                f"Levels of {quote(name)} that spell the same number count as one group: "
-                f"{listing(merged)}. To keep them apart, list them all in its `levels`.",
-            )
+        note_merged(name, data.merged_texts(name, levels), context)
     if not gaps:
         return frame
     complete = np.ones(data.n_rows, dtype=bool)
@@ -171,6 +166,15 @@ def note_similar(name: str, levels: Iterable[str], context: Context) -> None:
             "similar_levels",
             f"Levels of {quote(name)} that differ only in case, spaces or a full stop count as "
             f"different groups: {listing(similar)}. If they are one, correct the data.",
+        )
+
+
+def note_merged(name: str, texts: Sequence[str], context: Context) -> None:
+    if texts:
+        context.note(
+            "merged_levels",
+            f"Levels of {quote(name)} that spell the same number count as one group: "
+            f"{listing(texts)}. To keep them apart, list them all in its `levels`.",
         )
 
 

@@ -15,12 +15,14 @@ from estimable.core.arrays import Floats
 from estimable.core.request import Alternative
 
 _NEGLIGIBLE = 40.0  # in natural logarithms
-_TINY, _FAR_TAIL = 1e-290, 1e-200
+_TINY, _FAR_TAIL, _SMALL_TAIL = 1e-290, 1e-200, 0.1
 _STIRLING, _GAMMA_LIMIT = 1e3, 1e40
 _SEARCHED_NONCENTRALITY = 2_000  # scipy's search ends at 10,000
-_NODES = np.linspace(0, 1, 257)
+_EXACT = 1e-14
+_NODES, _FINE_NODES = np.linspace(0, 1, 257), np.linspace(0, 1, 1_028)
 
 
+@lru_cache(maxsize=256)
 def t_power(alpha: float, df: float, shift: float, alternative: Alternative) -> float:
     """`shift` is the noncentrality. Infinite df give the z test."""
     if alternative == "two_sided":
@@ -38,6 +40,7 @@ def t_power(alpha: float, df: float, shift: float, alternative: Alternative) -> 
     )
 
 
+@lru_cache(maxsize=256)
 def f_power(alpha: float, df: float, df_error: float, noncentrality: float) -> float:
     """A Poisson mixture of central tails, whose terms are all positive."""
     log_odds = _critical_log_odds(alpha, df / 2, df_error / 2)
@@ -54,7 +57,9 @@ def _beta_tail(log_odds: float, a: Floats, b: float) -> Floats:
     elif log_odds > 0:
         tail = special.betainc(b, a, x)
     else:
-        tail = special.betaincc(a, b, special.expit(log_odds))
+        tail = 1 - special.betainc(a, b, share := special.expit(log_odds))
+        if small := np.count_nonzero(tail < _SMALL_TAIL):  # `betaincc` is ten times slower
+            tail[:small] = special.betaincc(a[:small], b, share)
     # There scipy's x^b underflows before the tail does, and the hypergeometric series is short.
     if x <= _TINY or tail[0] < _FAR_TAIL:
         far = ((tail < _FAR_TAIL) | (x <= _TINY)) & (x * (a + b) < 0.9 * (b + 1))
@@ -67,10 +72,14 @@ def _beta_tail(log_odds: float, a: Floats, b: float) -> Floats:
 
 @lru_cache(maxsize=256)
 def _critical_log_odds(alpha: float, a: float, b: float) -> float:
-    from scipy.optimize import brentq  # slow to import
-
     def excess(log_odds: float) -> float:
         return log(max(_beta_tail(log_odds, np.array([a]), b)[0] / alpha, 1e-20))
+
+    odds = a / b / float(special.fdtri(2 * b, 2 * a, alpha) or inf)
+    if 0 < odds < inf and abs(excess(log(odds))) < _EXACT:
+        return log(odds)
+
+    from scipy.optimize import brentq  # slow to import
 
     centre, step = log(a / b), 1.0
     while excess(centre - step) < 0 or excess(centre + step) > 0:
@@ -87,12 +96,15 @@ def _poisson(mean: float, depth: float) -> tuple[Floats, Floats]:
     below, above = sqrt(2 * _NEGLIGIBLE) * sd, sqrt(2 * depth) * sd + depth
     if mean < _STIRLING:
         counts = np.arange(max(mean - below, 0) // 1, mean + above, max(sd // 3, 1))
-        return counts, special.softmax(special.xlogy(counts, mean) - special.gammaln(counts + 1))
-    excess = np.arange(-below, above, sd / 2) / mean
-    counts = mean * (1 + excess)
-    correction = (1 - counts**-2.0 / 30) / (12 * counts)
-    logs = mean * excess - (counts + 0.5) * np.log1p(excess) - correction
-    return counts, special.softmax(logs)
+        logs = special.xlogy(counts, mean) - special.gammaln(counts + 1) - mean
+    else:
+        excess = np.arange(-below, above, sd / 2) / mean
+        counts = mean * (1 + excess)
+        correction = (1 - counts**-2.0 / 30) / (12 * counts)
+        logs = mean * excess - (counts + 0.5) * np.log1p(excess) - correction
+    counting = logs > logs.max() - depth
+    weights = np.exp(logs[counting])
+    return counts[counting], weights / weights.sum()
 
 
 def _t_tail(critical: float, df: float, shift: float) -> float:
@@ -142,8 +154,9 @@ def _log_integral(log_function: Callable[[Floats], Floats], low: float, high: fl
         low, high = points[first], points[last]
         if 2 * (last - first) > len(points):
             break
-    points, step = np.linspace(low, high, 4 * len(_NODES), retstep=True)
-    return float(np.logaddexp.reduce(log_function(points)) + log(step))
+    values = log_function(low + (high - low) * _FINE_NODES)
+    peak, step = values.max(), (high - low) * _FINE_NODES[1]
+    return float(peak + np.log(np.exp(values - peak).sum() * step))
 
 
 def f_noncentrality_interval(f: float, df: float, df_error: float, confidence: float) -> Floats:

@@ -44,11 +44,14 @@ class PlannedTest(ABC):
 
     def size_for(self, effect: float, power: float) -> int:
         """The smallest n that reaches the power."""
-        low = high = self.fewest
+        rough, step = self._rough_size(effect, power) if effect else inf, 1
+        low = high = ceil(max(rough, self.fewest)) if rough < MOST_UNITS else MOST_UNITS
         while self.power(high, effect) < power:
             if high == MOST_UNITS:
                 raise self._out_of_reach(effect, power)
-            low, high = high + 1, min(4 * high, MOST_UNITS)
+            low, high, step = high + 1, min(high + step, MOST_UNITS), 4 * step
+        while low > self.fewest and self.power(low - 1, effect) >= power:
+            low, high, step = max(low - step, self.fewest), low - 1, 4 * step
         return low + bisect_left(range(low, high), power, key=lambda n: self.power(n, effect))
 
     def effect_for(self, n: int, power: float) -> float:
@@ -85,6 +88,15 @@ class PlannedTest(ABC):
             cause = f"it would take more than {MOST_UNITS:.0e}. Check the effect and its unit"
         return Refusal("invalid_request", f"No `n` reaches a power of {power}: {cause}.", "/power")
 
+    @abstractmethod
+    def _rough_size(self, effect: float, power: float) -> float:
+        """Where the search begins."""
+
+    def _rough_noncentrality(self, df: int, power: float) -> float:
+        """The root of a chi-square, less half its further df, is nearly normal."""
+        critical = max(float(special.chdtri(df, self.alpha)) - (df - 1) / 2, 0)
+        return max(sqrt(critical) + float(special.ndtri(power)), 0) ** 2 - (df - 1) / 2
+
     def _normal_size(self, effect: float, power: float) -> float:
         each = self.alpha / 2 if self.alternative == "two_sided" else self.alpha
         root = float(special.ndtri(power) - special.ndtri(each)) / effect if effect else inf
@@ -103,7 +115,10 @@ class OneSample(PlannedTest):
         return n
 
     def shortcuts(self, effect: float, power: float) -> dict[str, float]:
-        return {} if self.known_sd else {"normal": self._normal_size(effect, power)}
+        return {} if self.known_sd else {"normal": self._rough_size(effect, power)}
+
+    def _rough_size(self, effect: float, power: float) -> float:
+        return self._normal_size(effect, power)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,10 +158,14 @@ class TwoSample(PlannedTest):
 
     def shortcuts(self, effect: float, power: float) -> dict[str, float]:
         first, second = self.variances or (1, 1)
-        sizes = {"normal": self._normal_size(effect, power) * (first + second / (self.ratio or 1))}
+        sizes = {"normal": self._rough_size(effect, power)}
         if first != second and self.ratio is None:
             sizes["normal_welch"] = sizes["normal"] * (first**2 + second**2) / 2
         return sizes
+
+    def _rough_size(self, effect: float, power: float) -> float:
+        first, second = self.variances or (1, 1)
+        return self._normal_size(effect, power) * (first + second / (self.ratio or 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +181,9 @@ class PlannedContrast(PlannedTest):
     def total(self, n: int) -> int:
         return n * self.groups
 
+    def _rough_size(self, effect: float, power: float) -> float:
+        return self._normal_size(effect, power) * self.variance
+
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedTerm(PlannedTest):
@@ -173,6 +195,9 @@ class PlannedTerm(PlannedTest):
 
     def total(self, n: int) -> int:
         return n * self.groups
+
+    def _rough_size(self, effect: float, power: float) -> float:
+        return self._rough_noncentrality(self.df, power) / effect / effect / self.groups + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,3 +214,6 @@ class Regression(PlannedTest):
     @property
     def fewest(self) -> int:
         return self.predictors + 2
+
+    def _rough_size(self, effect: float, power: float) -> float:
+        return self._rough_noncentrality(self.tested, power) / effect + self.tested + 1

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
@@ -12,7 +11,8 @@ from estimable.models.components.decomposition import Decomposition, LevelEffect
 from estimable.models.components.moments import mean_weights, no_variation
 from estimable.models.components.prediction import predict_effects
 from estimable.models.components.rows import split
-from estimable.models.components.sequential import WeightedColumns, mean_squares, plan_steps
+from estimable.models.components.sequential import mean_squares, plan_steps
+from estimable.models.components.weighted_columns import WeightedColumns
 from estimable.models.fitting import fit_model, note_aliased, remarked
 from estimable.models.linear import LinearFit
 from estimable.models.mixed.fit import fit_mixed
@@ -51,9 +51,9 @@ def by_mean_squares(model: Model, context: Context) -> Decomposition:
     squares = mean_squares(model, ordinary, columns, steps)
 
     def effects(variances: Floats) -> list[LevelEffects]:
-        z = sparse.hstack(columns.random, format="csr")
+        z = columns.indicators(range(len(model.random)))
         gram = z.T @ z
-        weights = split(gram.diagonal(), [term.cells.count for term in model.random])
+        weights = split(gram.diagonal(), columns.sizes)
         on_fixed, totals = z.T @ columns.fixed, z.T @ columns.residuals
         has_mean = model.design.has_intercept
         predicted = predict_effects(variances, weights, gram.dot, on_fixed, totals, has_mean)

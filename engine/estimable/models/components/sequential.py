@@ -14,8 +14,8 @@ from scipy.linalg import lapack
 from estimable.core import limits
 from estimable.core.arrays import Floats, Ints, stretches
 from estimable.core.factor import Cells, parent_of
-from estimable.core.records import cached_property, record
 from estimable.models.components.mean_squares import MeanSquares
+from estimable.models.components.weighted_columns import WeightedColumns
 from estimable.models.linear import LinearFit
 from estimable.models.model import Model
 from estimable.numerics.triangle import back_solve
@@ -23,28 +23,6 @@ from estimable.numerics.triangle import back_solve
 _NO_DIRECTION = 1e-10  # of the squared length of a unit column
 _ARITHMETIC_NOISE = 1e-13
 _BLOCK_VALUES = 2**21
-
-
-@record
-class WeightedColumns:
-    """A model's columns, times the root of its weights."""
-
-    fixed: Floats
-    """(rows, rank): orthonormal, in the order of the terms."""
-    random: Sequence[Any]
-    """Each random term's indicators."""
-    residuals: Floats
-    """Of the fixed terms alone."""
-
-    @classmethod
-    def of(cls, model: Model, ordinary: LinearFit) -> "WeightedColumns":
-        n = model.n
-        roots = np.ones(n) if model.weights is None else np.sqrt(model.weights)
-        return cls(
-            ordinary.row_basis().T,
-            [sparse.csr_array((roots, t.cells.codes, np.arange(n + 1))) for t in model.random],
-            ordinary.scaled_residuals,
-        )
 
 
 def plan_steps(cells: Sequence[Cells], width: int) -> list[tuple[int, list[int]]]:
@@ -70,7 +48,7 @@ def mean_squares(
     columns: WeightedColumns,
     steps: Sequence[tuple[int, list[int]]],
 ) -> MeanSquares:
-    solution, random = ordinary.solution, columns.random
+    solution, random = ordinary.solution, [columns.indicators([t]) for t in range(len(steps))]
     explained = np.column_stack([((z.T @ columns.fixed) ** 2).sum(axis=0) for z in random])
     owned = np.append(0, solution.kept.cumsum())
     terms = [term for term in model.design.terms if term.predictors]
@@ -79,17 +57,18 @@ def mean_squares(
     df, traces = [rows.stop - rows.start for rows in own], [explained[rows].sum(0) for rows in own]
 
     residuals, rank = columns.residuals, solution.rank
-    left = np.array([z.data @ z.data for z in random]) - explained.sum(axis=0)
+    weight = float(columns.roots @ columns.roots)
+    left = weight - explained.sum(axis=0)
     for t, (absorbed, crossing) in enumerate(steps):
-        step = _TermProjection(random[absorbed], columns.fixed, [random[s] for s in crossing])
+        step = _TermProjection(columns, absorbed, crossing)
         after = step.residuals(step.residuals(residuals))  # twice, to undo the Gram's rounding
-        now = np.array([step.unexplained(z) if s > t else 0 for s, z in enumerate(random)])
+        now = np.array([weight - step.explained(z) if s > t else 0 for s, z in enumerate(random)])
         sum_sq.append(float((residuals - after) @ (residuals - after)))
         df.append(step.rank - rank)
         traces.append(left - now)
         residuals, rank, left = after, step.rank, now
 
-    sums = np.array([*sum_sq, residuals @ residuals])
+    sums = np.array([*sum_sq, residuals @ residuals + columns.within])
     noise = _ARITHMETIC_NOISE**2 * sums.sum() + (np.spacing(solution.size)) ** 2
     labels = [term.label for term in terms] + [term.label for term in model.random]
     return MeanSquares.of(
@@ -100,14 +79,13 @@ def mean_squares(
 class _TermProjection:
     """On one term's indicators A, on X, and on the indicators C of some terms that cross A."""
 
-    def __init__(self, absorbed: Any, fixed: Floats, crossing: Sequence[Any]) -> None:
-        self.absorbed = _unit_columns(absorbed)
-        self.fixed = fixed - self.absorbed @ (self.absorbed.T @ fixed)
-        none = sparse.csr_array((len(fixed), 0))
-        self.crossing = sparse.hstack([none, *map(_unit_columns, crossing)], format="csr")
-        self.links = (self.crossing.T @ self.absorbed).tocsr()
+    def __init__(self, columns: WeightedColumns, absorbed: int, crossing: Sequence[int]) -> None:
+        self.absorbed = columns.indicators([absorbed], unit_length=True)
+        self.fixed = self._within(columns.fixed)
+        self.crossing = columns.indicators(crossing, unit_length=True)
+        self.links = self.crossing.T @ self.absorbed
         self.kept, self.root = self._factorize()
-        self.rank = int(absorbed.shape[1]) + len(self.kept)
+        self.rank = columns.sizes[absorbed] + len(self.kept)
 
     def residuals(self, y: Floats) -> Floats:
         y = self._within(y)
@@ -116,27 +94,23 @@ class _TermProjection:
         slopes[self.kept] = back_solve(self.root, self._whiten(totals))
         return y - self._within(self.fixed @ slopes[:p] + self.crossing @ slopes[p:])
 
-    def unexplained(self, z: Any) -> float:
-        """tr Z'(I - P)Z, for a later term's indicators."""
-        between = (self.absorbed.T @ z).tocsc()
-        left = float(z.data @ z.data - between.data @ between.data)
+    def explained(self, z: Any) -> float:
+        """tr Z'PZ, for a later term's indicators."""
+        between = self.absorbed.T @ z
+        trace = float((between * between).sum())
         if not len(self.kept):
-            return left
-        on_fixed, on_crossing = (z.T @ self.fixed).T, (self.crossing.T @ z).tocsc()
+            return trace
+        on_fixed, on_crossing = (z.T @ self.fixed).T, self.crossing.T @ z
         step = max(_BLOCK_VALUES // (len(on_fixed) + on_crossing.shape[0]), 1)
         for some in stretches(0, z.shape[1], step):
-            within = (on_crossing[:, some] - self._links_by_column @ between[:, some]).toarray()
-            left -= float((self._whiten(np.vstack([on_fixed[:, some], within])) ** 2).sum())
-        return left
-
-    @cached_property
-    def _links_by_column(self) -> Any:
-        return self.links.tocsc()
+            within = _dense(on_crossing[:, some] - self.links @ between[:, some])
+            trace += float((self._whiten(np.vstack([on_fixed[:, some], within])) ** 2).sum())
+        return trace
 
     def _factorize(self) -> tuple[Ints, Floats]:
         """The independent columns of [X C] once A is taken out, and their Cholesky factor."""
         both = self.crossing.T @ self.fixed
-        crossed = (self.crossing.T @ self.crossing - self.links @ self.links.T).toarray()
+        crossed = _dense(self.crossing.T @ self.crossing - self.links @ self.links.T)
         gram = np.block([[self.fixed.T @ self.fixed, both.T], [both, crossed]])
         if gram.diagonal().max() <= _NO_DIRECTION:  # LAPACK takes any positive first pivot
             return np.empty(0, np.intp), np.empty((0, 0))
@@ -151,6 +125,6 @@ class _TermProjection:
         return back_solve(self.root, totals[self.kept], transposed=True)
 
 
-def _unit_columns(z: Any) -> Any:
-    lengths = np.sqrt(np.bincount(z.indices, z.data**2))
-    return sparse.csr_array((z.data / lengths[z.indices], z.indices, z.indptr), shape=z.shape)
+def _dense(matrix: Any) -> Floats:
+    dense: Floats = matrix.toarray() if sparse.issparse(matrix) else matrix
+    return dense

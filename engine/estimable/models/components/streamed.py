@@ -9,8 +9,9 @@ from estimable.core import limits
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, listing, quote, unknown_column
+from estimable.core.errors import Refusal, quote, unknown_column
 from estimable.core.factor import Factor
+from estimable.core.frame import note_merged
 from estimable.core.stream import Stream
 from estimable.design.expressions import columns_in
 from estimable.design.formula import Formula, term_label
@@ -47,7 +48,8 @@ def by_sums(
     terms = [tuple(names.index(str(v.column)) for v in term.group) for term in formula.random]
     labels = [term_label(term.group) for term in formula.random]
     sums = sums_of(rows, terms, context.host) if all(rows.sizes) else None
-    _note_merged(options, names, data, context)
+    for name in names:
+        note_merged(name, data.merged_texts(name, options.declared_levels(name)), context)
     stream.remark(context)
     assert sums is not None, "a factor without levels leaves no complete row"
     counted = zip(labels, sums.levels[1:].astype(int), strict=True)
@@ -92,16 +94,6 @@ def _open(
         return CodedBlock(y, codes)
 
     return stream, RowSource(data.n_rows, [len(own) for own in stream.levels.values()], read)
-
-
-def _note_merged(options: ModelOptions, names: list[str], data: Dataset, context: Context) -> None:
-    for name in names:
-        if merged := data.merged_texts(name, options.declared_levels(name)):
-            context.note(
-                "merged_levels",
-                f"Levels of {quote(name)} that spell the same number count as one group: "
-                f"{listing(merged)}. To keep them apart, list them all in its `levels`.",
-            )
 
 
 def _mean_squares(sums: Sums, labels: Sequence[str]) -> MeanSquares:
