@@ -136,6 +136,16 @@ def test_each_split_predicts_its_own_new_rows_if_it_has_any():
     assert [(note.code, note.split) for note in answer.notes] == [("no_new_rows", "a1")]
 
 
+@pytest.mark.parametrize("split_by", [["a"], ["a", "b"]])
+def test_new_rows_of_no_split_are_named_once(split_by):
+    new = pd.DataFrame({"a": ["a0", "a9", "a1", None, "a2", "a9"]})
+    answer = analyse("predict", sample(), formula="y ~ 1", split_by=split_by, new_data=new)
+    assert set(answer["predictions"].row) == {1, 3, 5}
+    (note,) = answer.notes
+    assert (note.code, note.split) == ("no_split", None)
+    assert all(words in note.message for words in ["3 of 6", "row 2", "'a9'", "missing"])
+
+
 @pytest.mark.parametrize(
     ("name", "fields", "code"),
     [

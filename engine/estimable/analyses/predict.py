@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from estimable.core.analysis import analysis
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, quote
+from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame
 from estimable.core.source import Source
 from estimable.core.table import CountKey, Key, Number, Tables
@@ -26,6 +27,23 @@ from estimable.plots.bands import band_plots
 class PredictRequest(ModelRequest):
     new_data: Source | None = None
     """The rows to predict. Default: the model's own."""
+
+    def remark_on_splits(self, rows: Frame, context: Context) -> None:
+        if self.new_data is None:
+            return
+        new = _new_data(self, self.new_data, context)
+        if not (names := [name for name in self.split_by if name in new.columns]):
+            return
+        known = set(_cells(rows.as_dataset(), names))
+        strays = {row: cell for row, cell in enumerate(_cells(new, names), 1) if cell not in known}
+        if strays:
+            labels = [":".join(level or "(missing)" for level in cell) for cell in strays.values()]
+            context.note(
+                "no_split",
+                f"{len(strays):,} of {new.n_rows:,} rows of `new_data`, first row {min(strays):,}, "
+                f"belong to no split and are left out. Their {listing(names)} is "
+                f"{listing(list(dict.fromkeys(labels)))}.",
+            )
 
 
 class Predictions(Means):
@@ -57,7 +75,7 @@ def predict(request: PredictRequest, data: Dataset, context: Context) -> Predict
     fit = fit_request(request, data, context)
     frame = fit.model.frame
     if request.new_data is not None:
-        new = context.host.load(request.new_data)
+        new = _new_data(request, request.new_data, context)
         own = _of_this_split(new, request, data)
         if new.n_rows and not own.n_rows:
             context.note("no_new_rows", "No row of `new_data` belongs to this split.")
@@ -105,8 +123,17 @@ def _functions(fit: Fit, frame: Frame) -> LinearFunctions:
     return LinearFunctions(matrix.T, fit.design.offset(frame))
 
 
+def _new_data(request: PredictRequest, source: Source, context: Context) -> Dataset:
+    return replace(context.host.load(source), missing=request.missing, censored=request.censored)
+
+
+def _cells(data: Dataset, names: list[str]) -> Iterator[tuple[str | None, ...]]:
+    """Each row's levels, with None for a missing one."""
+    factors = map(data.factor, names)
+    return zip(*(np.array([*f.levels, None])[f.codes].tolist() for f in factors), strict=True)
+
+
 def _of_this_split(new: Dataset, request: PredictRequest, own: Dataset) -> Dataset:
-    new = replace(new, missing=request.missing, censored=request.censored)
     for name in request.split_by:
         if name in new.columns:  # then each split predicts its own rows
             factor, level = new.factor(name), own.factor(name).take(slice(1)).names()[0]

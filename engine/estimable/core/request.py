@@ -15,9 +15,11 @@ from pydantic import (
 )
 
 from estimable.core import limits
+from estimable.core.context import Context
 from estimable.core.dataset import Censored, Dataset
 from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.factor import Level
+from estimable.core.frame import Frame
 from estimable.core.memo import Memo
 
 Alternative = Literal["two_sided", "less", "greater"]
@@ -142,6 +144,9 @@ class DataRequest(Request):
         """The request that one split answers."""
         own = {name: (getattr(self, name) or {}).get(split) for name in self.keyed_by_split}
         return self.model_copy(update=own | ({"response": response} if response else {}))
+
+    def remark_on_splits(self, rows: Frame, context: Context) -> None:
+        """What no single split can see. `rows` are those of the data that belong to one."""
 
     def check_splits(self, splits: Collection[str]) -> None:
         for name in self.keyed_by_split:

@@ -136,6 +136,7 @@ def _splits(
     frame = complete_rows(data, [], declared, context)
     cells = frame.cells(request.split_by)
     limits.SPLITS.check(cells.count * max(len(request.responses), 1))
+    request.remark_on_splits(frame, context)
     places, endings = frame.places(), [f":{name}" for name in request.responses] or [""]
     return [places[own] for own in rows_by_code(cells.codes)], [
         Split(label + ending, cell, number)
