@@ -71,7 +71,8 @@ class Sources:
         return Stored(self.file(store.locate(owner, manifest, FILE), options), manifest, options)
 
     def file(self, content: bytes | Path, options: ReadOptions) -> Loaded:
-        """By way of the stored form, so that a file means the same however it is sent."""
+        """A large one goes by way of the stored form, whose pages need not stay in memory."""
+        from estimable_app.storage.opened import open_file
         from estimable_app.storage.writer import write_file
 
         with room_on_disk(), ExitStack() as afterwards:
@@ -80,11 +81,14 @@ class Sources:
             path = content if isinstance(content, Path) else folder / FILE
             if isinstance(content, bytes):
                 path.write_bytes(content)
-            settings = self.store.settings
-            contents = write_file(path, options, folder, settings, "max_unpacked_body_bytes")
-            table = StoredTable(contents, folder.joinpath)
+            limits = self.store.settings, "max_unpacked_body_bytes"
+            with open_file(path, options, folder, *limits) as file:
+                if data := file.in_memory():
+                    return Loaded(data, file.contents.ignored_rows)
+                write_file(file, folder)
+            table = StoredTable(file.contents, folder.joinpath)
             table.map_all()  # the mappings outlive the files
-        return Loaded(table.data, contents.ignored_rows)
+        return Loaded(table.data, file.contents.ignored_rows)
 
 
 def sources_of(request: Request) -> Sources:

@@ -102,6 +102,7 @@ def store_upload(upload: Upload, sources: Sources) -> Manifest:
 
 
 def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
+    from estimable_app.storage.opened import open_file
     from estimable_app.storage.writer import write_file, write_inline
 
     path = upload.draft / FILE
@@ -124,7 +125,9 @@ def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
     with ThreadPoolExecutor(1) as helper:
         flushed = helper.submit(flush, path)  # the disk works while the file is parsed
         if source is None:
-            contents = write_file(path, options, upload.draft, settings, "max_unpacked_bytes")
+            with open_file(path, options, upload.draft, settings, "max_unpacked_bytes") as file:
+                write_file(file, upload.draft)
+            contents = file.contents
         else:
             form = next(name for name, value in source if value is not None)
             contents = write_inline(source.inline(), form, upload.draft, settings)

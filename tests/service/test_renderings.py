@@ -258,7 +258,7 @@ def test_a_large_workbook_is_written_the_same(client, monkeypatch):
     ],
 )
 def test_figures_are_readable(values, shown):
-    assert figures.readable(means(mean=np.array(values)), "mean", 9) == shown
+    assert figures.readable(means(mean=np.array(values)), "mean") == shown
 
 
 @pytest.mark.parametrize("name", ["html", "xlsx"])

@@ -38,9 +38,13 @@ class Coder:
     place: int
     spelling: Spelling
 
+    @property
+    def is_categorical(self) -> bool:
+        return self.place in self.spool.categorical
+
     def numbers(self) -> Iterator[Floats]:
         """Raises `NotNumbers` on reaching the first text."""
-        if self.place in self.spool.categorical:
+        if self.is_categorical:
             raise NotNumbers
         has_numbers = False
         each = self._in_parallel if self.spool.has_text(self.place) else map
@@ -81,7 +85,7 @@ class Coder:
         if self.spool.rows < _PARALLEL_ROWS:
             yield from map(work, chunks)
             return
-        if self.place not in self.spool.categorical:
+        if not self.is_categorical:
             _ = self._decimal  # settled here, as it reads the spool, which one thread alone may
         with ThreadPoolExecutor(_THREADS) as pool:
             pending: deque[Future[Chunk]] = deque()
@@ -123,7 +127,7 @@ class Coder:
         if pa.types.is_float64(chunk.type):
             return pc.dictionary_encode(as_texts(chunk))
         coded = pc.dictionary_encode(chunk)
-        tidy = trimmed if self.place in self.spool.categorical else self._plain
+        tidy = trimmed if self.is_categorical else self._plain
         return pa.DictionaryArray.from_arrays(coded.indices, tidy(coded.dictionary), safe=False)
 
     def _tidy(self, texts: pa.Array) -> pa.Array:

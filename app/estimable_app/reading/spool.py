@@ -73,6 +73,11 @@ class Spool:
             else:
                 yield chunk
 
+    @property
+    def is_held(self) -> bool:
+        """Whether all of it is in memory."""
+        return self._bytes <= HELD_BYTES
+
     def has_text(self, place: int) -> bool:
         return place in self._with_text
 
@@ -86,7 +91,7 @@ class Spool:
         if place not in self.categorical and not pa.types.is_float64(chunk.type):
             self._with_text.add(place)
         self._bytes += chunk.get_total_buffer_size()
-        if self._bytes <= HELD_BYTES:
+        if self.is_held:
             self._columns[place].append(chunk)
             return
         batch, start = pa.record_batch([chunk], ["cells"]), self._overflow.seek(0, 2)

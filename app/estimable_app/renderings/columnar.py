@@ -24,10 +24,8 @@ def as_csv(table: Table) -> bytes:
     columns = pa.table(safe, names=columns.column_names)
 
     def write(rows: slice) -> Any:
-        sink, options = (
-            pa.BufferOutputStream(),
-            pyarrow.csv.WriteOptions(include_header=not rows.start),
-        )
+        sink = pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(include_header=not rows.start)
         pyarrow.csv.write_csv(columns[rows], sink, options)
         return sink.getvalue()
 
@@ -59,7 +57,8 @@ def _arrow_column(table: Table, name: str) -> pa.Array:
     if column is None:
         return pa.nulls(len(table), _TYPES[cell])
     if cell is float:
-        return pa.array(table.numbers(name), from_pandas=True)  # NaN becomes null
+        numbers = np.broadcast_to(np.asarray(column, np.float64), len(table))
+        return pa.array(numbers, mask=None if (known := np.isfinite(numbers)).all() else ~known)
     if isinstance(column, np.ndarray | list | tuple):
         return pa.array(column, _TYPES[cell])
     return pa.repeat(pa.scalar(column, _TYPES[cell]), len(table))

@@ -48,8 +48,8 @@ def decimals_of(table: Table, name: str) -> int | None:
     return (centres and _decimals(table.numbers(centres[0]))) or _decimals(table.numbers(name))
 
 
-def readable(table: Table, name: str, rows: int) -> list[str]:
-    decimals, column = decimals_of(table, name), table.numbers(name)[:rows]
+def readable(table: Table, name: str) -> list[str]:
+    decimals, column = decimals_of(table, name), table.numbers(name)
 
     def figure(value: float) -> str:
         if name in P_VALUES:

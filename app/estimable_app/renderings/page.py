@@ -147,7 +147,7 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         if not table or name == "contents" or (name == "levels" and not with_levels):
             continue
         shown = excerpt(table, slice(MOST_ROWS))
-        columns = {own: _column(table, shown, own) for own in table.kinds}
+        columns = {own: _column(shown, own) for own in table.kinds}
         filled = [own for own, column in columns.items() if any(column.cells)]
         keys = [columns[own] for own in filled if table.kinds[own].is_key]
         figures = [columns[own] for own in filled if not table.kinds[own].is_key]
@@ -158,12 +158,12 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         yield _Grid(name, " ".join(description.replace("`", "").split()), len(table), parts)
 
 
-def _column(table: Table, shown: Table, name: str) -> _Column:
+def _column(table: Table, name: str) -> _Column:
     kind = table.kinds[name].cell
     if kind is float:
-        cells = readable(table, name, MOST_ROWS)
+        cells = readable(table, name)
     else:
-        cells = [_short(format_cell(cell)) for cell in shown.cells(name)]
+        cells = [_short(format_cell(cell)) for cell in table.cells(name)]
     label = _HEADINGS.get(name, name.replace("_", " "))
     return _Column(label, GLOSSARY.get(name, ""), kind is str, cells)
 

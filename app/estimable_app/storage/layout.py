@@ -100,7 +100,7 @@ def segment_name(number: int) -> str:
     return f"columns-{number}"
 
 
-class _SheetColumns(Columns):
+class SheetColumns(Columns):
     """A column that is not found may be on another sheet."""
 
     def __init__(self, names: Iterable[str], load: Callable[[str], Column], of: Contents) -> None:
@@ -131,7 +131,7 @@ class StoredTable:
         self.column = column = cache(lambda place: load(entries[place]))
         names = [entry["name"] for entry in entries]
         places = {name: place for place, name in enumerate(names)}
-        columns = _SheetColumns(names, lambda name: column(places[name]), contents)
+        columns = SheetColumns(names, lambda name: column(places[name]), contents)
         unloads = contents.rows > RESIDENT_ROWS and hasattr(mmap, "MADV_DONTNEED")
         release = partial(_unload, mappings) if unloads else None
         self.data = Dataset(columns, contents.rows, contents.format == "summary", release=release)

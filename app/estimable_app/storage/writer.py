@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import numpy as np
 import orjson
@@ -13,12 +12,10 @@ from estimable.core.columns import NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable_app.reading.coding import Coder, NotNumbers
-from estimable_app.reading.formats import read_file
 from estimable_app.reading.options import ReadOptions
-from estimable_app.reading.spelling import Spelling
-from estimable_app.reading.spool import Spool
 from estimable_app.settings import Settings
 from estimable_app.storage.layout import ENTRIES, NUMBER_TYPE, Contents, Entry, segment_name
+from estimable_app.storage.opened import OpenedFile, check_filled
 
 SEGMENT_BYTES = 2**25
 """A segment ends with the column that takes it past this: what one fetch from a bucket costs."""
@@ -29,36 +26,17 @@ _BLOCK_ROWS = 2**20
 _LISTED_LEVELS = 1_000
 
 
-def write_file(
-    path: Path, options: ReadOptions, folder: Path, settings: Settings, unpacked_limit: str
-) -> Contents:
-    recoded = folder / "utf-8"
-    with TemporaryFile(dir=folder) as overflow:
-        spool = Spool(overflow, settings, unpacked_limit)
-        form, used = read_file(path, options, spool, recoded)
-        recoded.unlink(missing_ok=True)
-        _check_filled(spool.rows, len(spool.names))
-        spelling = Spelling(spool, used)
-        with closing(_Writer(folder, spool.rows)) as writer:
-            for place, name in enumerate(spool.names):
-                try:
-                    _write_column(writer, name, Coder(spool, place, spelling))
-                except Refusal as refusal:
-                    writer.add_unreadable(name, refusal)
-        used = used.but(decimal=spelling.usual)
-    return Contents(
-        rows=spool.rows,
-        n_columns=len(spool.names),
-        format=form,
-        sheets=spool.sheets,
-        ignored_rows=spool.ignored_rows,
-        read=used,
-        read_requested=options,
-    )
+def write_file(file: OpenedFile, folder: Path) -> None:
+    with closing(_Writer(folder, file.contents.rows)) as writer:
+        for place, name in enumerate(file.spool.names):
+            try:
+                _write_column(writer, name, file.coder(place))
+            except Refusal as refusal:
+                writer.add_unreadable(name, refusal)
 
 
 def write_inline(data: Dataset, form: str, folder: Path, settings: Settings) -> Contents:
-    _check_filled(data.n_rows, len(data.columns))
+    check_filled(data.n_rows, len(data.columns))
     settings.check("max_rows", data.n_rows, "The table")
     settings.check("max_columns", len(data.columns), "The table")
     settings.check("max_cells", data.n_rows * len(data.columns), "The table")
@@ -82,19 +60,12 @@ def write_inline(data: Dataset, form: str, folder: Path, settings: Settings) -> 
     )
 
 
-def _check_filled(rows: int, columns: int) -> None:
-    if not rows or not columns:
-        raise Refusal("insufficient_data", "The table has no rows of data. Send at least one.")
-
-
 def _write_column(writer: "_Writer", name: str, coder: Coder) -> None:
-    if coder.place in coder.spool.faults:
-        raise coder.spool.faults[coder.place]
     try:
         writer.add_numbers(name, coder.numbers())
     except NotNumbers:
         texts: list[str] = []
-        writer.add_codes(name, coder.codes(texts), texts, coder.place in coder.spool.categorical)
+        writer.add_codes(name, coder.codes(texts), texts, coder.is_categorical)
 
 
 class _Writer:

@@ -20,7 +20,7 @@ from estimable.models.fit import Hypothesis
 from estimable.models.fitting import fit_request
 from estimable.models.linear import LinearFit, require_linear
 from estimable.models.request import GroupsRequest
-from estimable.numerics.permutation import FreedmanLane, shuffles
+from estimable.numerics.permutation import FreedmanLane, TermNulls, shuffles
 from estimable.numerics.replicates import exceedance_p, in_batches, replicate
 
 # In the multiplications that a matrix product would do in the same time.
@@ -115,19 +115,20 @@ def _permuted(
     limits.REPLICATE_WORK.check(operations * request.replicates)
     basis = fit.row_basis()
     # Residuals are tested against minus the estimates, so that a large mean costs no digits.
-    nulls = [
-        FreedmanLane.of(
-            basis,
-            h.matrix @ solution.inverse,
-            -h.matrix @ solution.coefficients,
-            fit.scaled_residuals[None],
-        )
-        for h in hypotheses
-    ]
+    nulls = TermNulls(
+        [
+            FreedmanLane.of(
+                basis,
+                h.matrix @ solution.inverse,
+                -h.matrix @ solution.coefficients,
+                fit.scaled_residuals[None],
+            )
+            for h in hypotheses
+        ]
+    )
 
     def of_batch(generator: np.random.Generator, count: int) -> Floats:
-        orders = shuffles(generator, count, n, strata)
-        return np.transpose([null.largest(orders) for null in nulls])
+        return nulls.f_ratios(shuffles(generator, count, n, strata))
 
     draw = in_batches(of_batch, max(_BATCH_VALUES // n, _FEWEST))
     return replicate(draw, request.replicates, request.seed, operations, context.host)

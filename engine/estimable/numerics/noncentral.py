@@ -22,7 +22,6 @@ _EXACT = 1e-14
 _NODES, _FINE_NODES = np.linspace(0, 1, 257), np.linspace(0, 1, 1_028)
 
 
-@lru_cache(maxsize=256)
 def t_power(alpha: float, df: float, shift: float, alternative: Alternative) -> float:
     """`shift` is the noncentrality. Infinite df give the z test."""
     if alternative == "two_sided":
@@ -40,7 +39,6 @@ def t_power(alpha: float, df: float, shift: float, alternative: Alternative) -> 
     )
 
 
-@lru_cache(maxsize=256)
 def f_power(alpha: float, df: float, df_error: float, noncentrality: float) -> float:
     """A Poisson mixture of central tails, whose terms are all positive."""
     log_odds = _critical_log_odds(alpha, df / 2, df_error / 2)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from math import ceil, exp, inf, log, sqrt
 
@@ -27,9 +27,16 @@ def as_meant(number: float) -> Fraction:
 class PlannedTest(ABC):
     alpha: float
     alternative: Alternative
+    _powers: dict[tuple[int, float], float] = field(default_factory=dict, compare=False, init=False)
+
+    def power(self, n: int, effect: float) -> float:
+        """The searches along a curve meet the same sizes."""
+        if (n, effect) not in self._powers:
+            self._powers[n, effect] = self._power(n, effect)
+        return self._powers[n, effect]
 
     @abstractmethod
-    def power(self, n: int, effect: float) -> float: ...
+    def _power(self, n: int, effect: float) -> float: ...
 
     @abstractmethod
     def total(self, n: int) -> int: ...
@@ -107,7 +114,7 @@ class PlannedTest(ABC):
 class OneSample(PlannedTest):
     known_sd: bool
 
-    def power(self, n: int, effect: float) -> float:
+    def _power(self, n: int, effect: float) -> float:
         df = inf if self.known_sd else n - 1
         return t_power(self.alpha, df, effect * sqrt(n), self.alternative)
 
@@ -130,7 +137,7 @@ class TwoSample(PlannedTest):
     def second(self, n: int) -> int:
         return ceil(n * (self.ratio or 1))
 
-    def power(self, n: int, effect: float) -> float:
+    def _power(self, n: int, effect: float) -> float:
         m, (first, second) = self.second(n), self.variances or (1, 1)
         a, b = first / n, second / m
         df = (a + b) ** 2 / (a * a / (n - 1) + b * b / (m - 1)) if self.variances else n + m - 2
@@ -174,7 +181,7 @@ class PlannedContrast(PlannedTest):
     variance: float
     """Of the contrast, with one row in each group."""
 
-    def power(self, n: int, effect: float) -> float:
+    def _power(self, n: int, effect: float) -> float:
         shift = effect * sqrt(n / self.variance)
         return t_power(self.alpha, self.groups * (n - 1), shift, self.alternative)
 
@@ -190,7 +197,7 @@ class PlannedTerm(PlannedTest):
     groups: int
     df: int
 
-    def power(self, n: int, effect: float) -> float:
+    def _power(self, n: int, effect: float) -> float:
         return f_power(self.alpha, self.df, self.groups * (n - 1), effect**2 * self.total(n))
 
     def total(self, n: int) -> int:
@@ -205,7 +212,7 @@ class Regression(PlannedTest):
     predictors: int
     tested: int
 
-    def power(self, n: int, effect: float) -> float:
+    def _power(self, n: int, effect: float) -> float:
         return f_power(self.alpha, self.tested, n - self.predictors - 1, effect * n)
 
     def total(self, n: int) -> int:

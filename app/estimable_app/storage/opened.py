@@ -1,0 +1,92 @@
+"""A file whose cells have been read, and whose columns are yet to be coded."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from estimable.core.columns import Column, NumberColumn, TextColumn, Vocabulary
+from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal
+from estimable_app.reading.coding import Coder, NotNumbers
+from estimable_app.reading.formats import read_file
+from estimable_app.reading.options import ReadOptions
+from estimable_app.reading.spelling import Spelling
+from estimable_app.reading.spool import Spool
+from estimable_app.settings import Settings
+from estimable_app.storage.layout import Contents, SheetColumns
+
+_CELLS_IN_MEMORY = 4_000_000
+
+
+@dataclass(frozen=True)
+class OpenedFile:
+    spool: Spool
+    spelling: Spelling
+    contents: Contents
+
+    def coder(self, place: int) -> Coder:
+        if place in self.spool.faults:
+            raise self.spool.faults[place]
+        return Coder(self.spool, place, self.spelling)
+
+    def in_memory(self) -> Dataset | None:
+        """It codes only the columns that are used. None for a table that is too large to hold."""
+        names, rows = self.spool.names, self.spool.rows
+        if rows * len(names) > _CELLS_IN_MEMORY or not self.spool.is_held:
+            return None
+        places, outcome = {name: place for place, name in enumerate(names)}, cache(self._outcome)
+
+        def load(name: str) -> Column:
+            if isinstance(found := outcome(places[name]), Refusal):
+                raise Refusal(*found.args)
+            return found
+
+        return Dataset(SheetColumns(names, load, self.contents), rows)
+
+    def _outcome(self, place: int) -> Column | Refusal:
+        try:
+            return _column(self.coder(place))
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+
+
+def _column(coder: Coder) -> Column:
+    try:
+        return NumberColumn(np.concatenate(list(coder.numbers())))
+    except NotNumbers:
+        texts: list[str] = []
+        codes = np.concatenate(list(coder.codes(texts)))
+        return TextColumn(codes, Vocabulary(texts), coder.is_categorical, from_file=True)
+
+
+@contextmanager
+def open_file(
+    path: Path, options: ReadOptions, folder: Path, settings: Settings, unpacked_limit: str
+) -> Iterator[OpenedFile]:
+    recoded = folder / "utf-8"
+    with TemporaryFile(dir=folder) as overflow:
+        spool = Spool(overflow, settings, unpacked_limit)
+        form, used = read_file(path, options, spool, recoded)
+        recoded.unlink(missing_ok=True)
+        check_filled(spool.rows, len(spool.names))
+        spelling = Spelling(spool, used)
+        contents = Contents(
+            rows=spool.rows,
+            n_columns=len(spool.names),
+            format=form,
+            sheets=spool.sheets,
+            ignored_rows=spool.ignored_rows,
+            read=used.but(decimal=spelling.usual),
+            read_requested=options,
+        )
+        yield OpenedFile(spool, spelling, contents)
+
+
+def check_filled(rows: int, columns: int) -> None:
+    if not rows or not columns:
+        raise Refusal("insufficient_data", "The table has no rows of data. Send at least one.")
