@@ -7,9 +7,10 @@ import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats, Ints
 from estimable.core.records import cached_property, record
-from estimable.numerics.sums import FEW_ROWS, Product, Terms, sum_by_group, sum_sample
+from estimable.numerics.sums import SAMPLE_ROWS, Product, Terms, sum_by_group, sum_sample
 
 _BITS_SPARED = 3
+_MANY_ROWS = 32_768
 _NEAR = 4  # squared SDs from an origin, which surely cost fewer bits than that
 
 Values = Floats | Callable[[slice, Ints | int], Floats]
@@ -69,11 +70,11 @@ def summarize_pairs(first: Floats, second: Floats) -> tuple[Groups, Groups]:
 
     def sums_about(origin: Floats) -> Floats:
         each = [_terms(own, None, origin[i : i + 1]) for i, own in enumerate(samples)]
-        sums = sum_by_group(lambda *part: [t for terms in each for t in terms(*part)], codes, 1)
+        sums = sum_by_group(lambda *part: (t for terms in each for t in terms(*part)), codes, 1)
         return sums.reshape(3, -1).T
 
     origin = np.concatenate([_origins(own, codes, 1) for own in samples])
-    a, b = (own[:: 1 + len(own) // FEW_ROWS] for own in (first, second))
+    a, b = (own[:: 1 + len(own) // SAMPLE_ROWS] for own in (first, second))
     found = _about(origin, sums_about, np.array([0, 0, sqrt((a.dot(a) + b.dot(b)) / len(a))]))
     return found.take(slice(2)), found.take(slice(2, 3))
 
@@ -82,7 +83,7 @@ def _origins(values: Values, codes: Ints, n_groups: int) -> Floats:
     """Near the means. With many rows, 0 or one for all is worth looking for: it spares passes."""
     total, seen = sum_sample(lambda *part: [(_read(values, *part),), ()], codes, n_groups)
     means: Floats = total / np.maximum(seen, 1)
-    if len(codes) > 8 * FEW_ROWS:
+    if len(codes) > _MANY_ROWS:
         squares = sum_sample(_terms(values, None, means), codes, n_groups)[1]
         for common in 0.0, means.mean():
             if (seen * (means - common) ** 2 < _NEAR * squares).all():

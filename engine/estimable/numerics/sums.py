@@ -1,6 +1,6 @@
 """Sums by group, of terms that are formed a block of rows at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import reduce
 from itertools import pairwise
 from operator import iadd
@@ -9,21 +9,22 @@ import numpy as np
 
 from estimable.core.arrays import Floats, Ints, dot, stretches
 
-FEW_ROWS = 4_096
+SAMPLE_ROWS = 512
 
-_BLOCK_ROWS = 65_536  # these passes are too short for threads to pay
+_FEW_ROWS = 4_096
+_BLOCK_ROWS = 131_072  # these passes are too short for threads to pay
 _ROWS_PER_GROUP = 16
 _RUNS, _INDICATED_GROUPS = 16, 3
 
 Product = tuple[Floats, ...]
 """Of two arrays, of one, or of none, which counts the rows."""
-Terms = Callable[[slice, Ints | int], Sequence[Product]]
+Terms = Callable[[slice, Ints | int], Iterable[Product]]
 """Given some rows and their codes, the terms of each sum."""
 
 
 def sum_by_group(terms: Terms, codes: Ints, n_groups: int) -> Floats:
     """(sums, groups). All terms must be finite."""
-    if len(codes) <= FEW_ROWS:
+    if len(codes) <= _FEW_ROWS:
         return _sums(terms, slice(None), codes, n_groups)
     blocks = stretches(0, len(codes), max(_BLOCK_ROWS, _ROWS_PER_GROUP * n_groups))
     return reduce(iadd, (_long_sums(terms, rows, codes, n_groups) for rows in blocks))
@@ -31,7 +32,7 @@ def sum_by_group(terms: Terms, codes: Ints, n_groups: int) -> Floats:
 
 def sum_sample(terms: Terms, codes: Ints, n_groups: int) -> Floats:
     """The same, of evenly spread rows that are enough to show each group."""
-    step = 1 + len(codes) // max(FEW_ROWS, _ROWS_PER_GROUP * n_groups)
+    step = 1 + len(codes) // max(SAMPLE_ROWS, _ROWS_PER_GROUP * n_groups)
     return _sums(terms, slice(0, None, step), codes, n_groups)
 
 
@@ -79,4 +80,4 @@ def _formed(term: Product) -> Floats | None:
 
 
 def _total(term: Product, n_rows: int) -> float:
-    return dot(*term) if len(term) == 2 else float(np.add.reduce(term[0])) if term else n_rows
+    return dot(*term) if len(term) == 2 else float(np.einsum("i->", *term)) if term else n_rows
