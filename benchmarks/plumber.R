@@ -5,4 +5,5 @@ answer <- function(req) {
   list(anova = summary(fit)[[1]], tukey = as.data.frame(TukeyHSD(fit, "a")$a))
 }
 api <- plumber::pr_post(plumber::pr(), "/v1/report", answer, serializer = plumber::serializer_json(digits = NA))
+api <- plumber::pr_get(api, "/healthz", function() "ok")
 plumber::pr_run(api, port = as.integer(commandArgs(TRUE)[1]), docs = FALSE, quiet = TRUE)

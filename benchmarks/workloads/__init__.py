@@ -27,6 +27,7 @@ WORKLOADS = {
     "simulation": resampling.simulation,
 }
 ON_REQUEST = {
+    "empty": service.empty,
     "shapes": awkward.shapes,
     "splits": awkward.splits,
     "catalog": catalog.catalog,

@@ -20,11 +20,22 @@ def _regression(name, service, r, frame, formula=None, peers=("fixest",), rows=s
         "fixest": r.runner(
             f"fixest::tstat(fixest::feols({theirs}, d, nthreads = 2, vcov = 'iid'))"
         ),
+        "glum": lambda: _with_every_level(frame),
         "lm": r.runner(f"coef(summary(lm({own}, d, tol = 1e-12)))[, 3]"),
     }
     data = service.store(frame)
     ours = service.runner("regression", "coefficients", "statistic", rows, formula=own, data=data)
     return Race(name, ours, {peer: known[peer] for peer in peers}, target=2, rounds=3)
+
+
+def _with_every_level(frame):
+    """glum keeps a factor as codes. It corrects its variance twice for the degrees of freedom."""
+    from glum import GeneralizedLinearRegressor
+
+    x = frame.drop(columns="y")
+    fit = GeneralizedLinearRegressor(alpha=0, drop_first=True, robust=False, solver="irls-ls")
+    t = fit.fit(x, frame.y).coef_table(x, frame.y).t_value
+    return t / np.sqrt(1 - len(t) / len(x))
 
 
 def _with_response(rng, frame):
@@ -47,7 +58,8 @@ def shapes(service, r):
     names = [f"{'a long description of site ' * 7}{i}" for i in range(1_000)]
     frame["g"] = pd.Categorical.from_codes(rng.integers(1_000, size=ROWS), names)
     formula = "y ~ x0 + x1 + x2 + g"
-    yield _regression("1,000 long levels", service, r, frame, formula, both, slice(1, 4))
+    yield _regression("1,000 long levels, absorbed", service, r, frame, formula, both, slice(1, 4))
+    yield _regression("1,000 long levels, each tested", service, r, frame, formula, ["glum"])
 
 
 def splits(service, r):

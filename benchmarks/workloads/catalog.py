@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from harness import HERE, Race
 from workloads import by_hand
@@ -183,7 +184,7 @@ def _request(service, question, figures, fields):
 
 
 def _matrix(service, r, n):
-    """Unlike the workload `many`, this adjusts the p-values and answers in JSON."""
+    """Unlike the workload `many`, this adjusts the p-values. The answer comes as Arrow."""
     rng = np.random.default_rng(15)
     x = np.column_stack([np.ones(24), np.arange(24) < 10, rng.normal(size=24)])
     frame = pd.DataFrame(rng.normal(size=(n, 24)) + rng.normal(size=(n, 1)) * x[:, 1])
@@ -191,7 +192,12 @@ def _matrix(service, r, n):
     r.run(f"y <- t(as.matrix(d)); x <- matrix(c({str(x.T.ravel().tolist())[1:-1]}), 24); 0")
     fields = {"x": x.tolist(), "y": service.store(frame) | {"responses": "rows"}, "adjust": "fdr"}
     fields |= {"contrasts": [{"name": "group", "weights": [0, 1, 0]}], "tables": "contrasts"}
-    ours = service.runner("matrix", "contrasts", "p_adjusted", **fields)
+    body = json.dumps(fields).encode()
+
+    def ours():
+        content = service.send("/v1/matrix?format=arrow", body)
+        return lambda: pa.ipc.open_stream(content).read_all()["p_adjusted"].to_numpy()
+
     return race(f"matrix, {n:,} responses", ours, {"lm.fit": r.runner("adjusted(x, y)")})
 
 

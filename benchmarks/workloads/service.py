@@ -51,6 +51,16 @@ def small(service, r):
             )
 
 
+def empty(service, r):
+    """What HTTP alone costs each side, which no peer in memory pays."""
+
+    def asking(server):
+        return lambda: int(b"ok" in server.send("/healthz", None, method="GET"))
+
+    with listening(["Rscript", str(HERE / "plumber.R")]) as plumber:
+        yield Race("an empty request", asking(service), {"plumber": asking(plumber)}, 2, turn=0.1)
+
+
 def _exchange(port, message):
     start = time.perf_counter()
     with socket.socket() as connection:

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from estimable.analyses.predict import PredictRequest
 from estimable.analyses.regression import RegressionRequest
 from estimable.core.columns import NumberColumn
 from estimable.core.dataset import Dataset
 
 ROWS = 500_000
-LEVELS = {"a": 4, "b": 5, "c": 6, "rater": 5_000, "item": 5_500}
+LEVELS = {"a": 4, "b": 5, "c": 6, "site": 500, "rater": 5_000, "item": 5_500}
 DATA = Dataset(
     {
         name: NumberColumn(np.random.default_rng(k).integers(k, size=ROWS) * 1.0)
@@ -30,3 +31,9 @@ DATA = Dataset(
 def test_cost_follows_the_work_and_not_the_rows(formula, is_long):
     cost = RegressionRequest(formula=formula, factors=["a", "b", "c"]).cost(DATA)
     assert cost > 15 if is_long else cost < 3
+
+
+def test_a_wide_factor_beside_a_slope_is_long_only_if_every_row_is_encoded():
+    fields = {"formula": "y ~ factor(site) + rater"}
+    assert RegressionRequest(**fields).cost(DATA) < 3
+    assert PredictRequest(**fields).cost(DATA) > 15

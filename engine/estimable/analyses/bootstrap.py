@@ -12,7 +12,7 @@ from estimable.inference.resampling.counts import JACKKNIFE_GROUPS
 from estimable.inference.resampling.intervals import Interval
 from estimable.inference.resampling.plain_mean import PlainMean
 from estimable.inference.resampling.resamplers import seconds_each
-from estimable.inference.resampling.run import Settings, run
+from estimable.inference.resampling.run import RunOptions, run
 from estimable.inference.resampling.schemes import Scheme, default_interval, plan_for
 from estimable.inference.resampling.statistics import of_coefficients, of_means
 from estimable.inference.resampling.summary import summarize
@@ -45,6 +45,9 @@ class BootstrapRequest(MeansOrCoefficientsRequest):
 
     def refuses_group_codes(self) -> bool:
         return False
+
+    def encodes_rows(self) -> bool:
+        return True
 
     def cost(self, data: Dataset) -> float:
         once = super().cost(data)
@@ -99,7 +102,7 @@ def bootstrap(request: BootstrapRequest, data: Dataset, context: Context) -> Boo
     interval = request.interval or default_interval(fit.model, plan.scheme)
     mean = PlainMean.of(fit.model, plan) if context.wants("variance_check") else None
     drawn = run(
-        statistics, plan, mean, Settings(interval, request.replicates, request.seed), context
+        statistics, plan, mean, RunOptions(interval, request.replicates, request.seed), context
     )
     errors = mean.std_errors(drawn.of_mean, context) if mean else None
     tables = BootstrapTables(

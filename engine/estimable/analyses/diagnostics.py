@@ -30,6 +30,9 @@ class DiagnosticsRequest(ModelRequest):
     of: Names = []
     """The groups whose variances are compared. Default: the cells of all fixed factors."""
 
+    def encodes_rows(self) -> bool:
+        return self.plots or "observations" in (self.tables or ()) or super().encodes_rows()
+
     def named_factors(self) -> list[str]:
         return [*super().named_factors(), *self.of]
 

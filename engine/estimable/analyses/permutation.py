@@ -41,6 +41,9 @@ class PermutationRequest(GroupsRequest):
     def grouping_columns(self) -> list[str]:
         return self.within
 
+    def encodes_rows(self) -> bool:
+        return True
+
     def cost(self, data: Dataset) -> float:
         once, terms = super().cost(data), len(self.formulas_to_fit()[0].terms)
         return once + self.replicates * (once * (1 + sqrt(terms)) / _PER_FIT + 1e-7 * terms)

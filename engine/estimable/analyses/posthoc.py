@@ -15,7 +15,14 @@ from estimable.core.table import Key, Number, Table, Tables, Text
 from estimable.inference.estimates import Inference, name_some, note_not_estimable
 from estimable.inference.letters import compact_letters
 from estimable.inference.marginal import MarginalRequest, MeanFamily, families
-from estimable.inference.pairwise import Method, Pairs, against_control, all_pairs, control_pairs
+from estimable.inference.pairwise import (
+    Method,
+    Pairs,
+    against_control,
+    all_pairs,
+    control_pairs,
+    require_dunnett,
+)
 from estimable.inference.scales import difference_antilog, ratio_columns
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
@@ -42,9 +49,7 @@ class PosthocRequest(MarginalRequest):
 
     @model_validator(mode="after")
     def _options_have_a_method(self) -> Self:
-        directed = self.control is not None or self.alternative != "two_sided"
-        if directed and "dunnett" not in self.methods:
-            raise ValueError("`control` and `alternative` belong to dunnett; add it to `methods`")
+        require_dunnett(self.methods, self.control, self.alternative)
         return self
 
 

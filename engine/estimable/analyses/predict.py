@@ -28,6 +28,9 @@ class PredictRequest(ModelRequest):
     new_data: Source | None = None
     """The rows to predict. Default: the model's own."""
 
+    def encodes_rows(self) -> bool:
+        return self.new_data is None or super().encodes_rows()
+
     def remark_on_splits(self, rows: Frame, context: Context) -> None:
         if self.new_data is None:
             return

@@ -15,10 +15,10 @@ from estimable.core.table import Count, CountKey, Number, Table, Tables, Text
 from estimable.design.design import Term
 from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.models.binding import bind
-from estimable.models.fit import Fit, Move, information_criteria
+from estimable.models.fit import Fit, Move
 from estimable.models.fitting import fit_model, remarked
 from estimable.models.request import ModelRequest
-from estimable.models.summaries import FitSummary
+from estimable.models.summaries import FitSummary, information_criteria
 
 _TIE = 1e-9
 
@@ -87,7 +87,7 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
         raise Refusal("unsupported", "Selection keeps the intercept. Remove the `0 +` or `- 1`.")
     if model.random:
         raise Refusal("unsupported", "Selection takes no random terms. Use compare or anova.")
-    if request.criterion != "p" and request.family in ("quasibinomial", "quasipoisson", "tweedie"):
+    if request.criterion != "p" and not request.distribution().has_likelihood:
         detail = f"The {request.family} family has no likelihood. Select by the `criterion` p."
         raise Refusal("unsupported", detail, "/criterion")
     request.refuse_penalty()

@@ -197,10 +197,10 @@ class Design:
         return out
 
     @cached_property
-    def parts(self) -> "Parts":
+    def parts(self) -> "DesignParts":
         lone = [term for term in self.terms if len(term.predictors) == len(term.bases) == 1]
         others = [term for term in self.terms if term not in lone]
-        return Parts(lone, self.subset(others), np.array(columns_of(others), dtype=np.intp))
+        return DesignParts(lone, self.subset(others), np.array(columns_of(others), dtype=np.intp))
 
     def offset(self, frame: Frame) -> Floats | float:
         return sum((offset.values(frame) for offset in self.offsets), 0.0)
@@ -215,7 +215,7 @@ class Design:
         return Design(tuple(kept), tuple(used), self.offsets)
 
 
-class Parts(NamedTuple):
+class DesignParts(NamedTuple):
     lone: list[Term]
     """The terms that are one factor."""
     rest: Design

@@ -1,6 +1,6 @@
 """Comparisons of pairs of means, by each method of keeping a family's error rate."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from math import sqrt
 from typing import Literal, NamedTuple
@@ -54,6 +54,13 @@ _ADJUSTMENTS: dict[Method, Adjustment] = {
     "holm": "holm",
     "fdr": "fdr",
 }
+
+
+def require_dunnett(
+    methods: Collection[Method], control: Level | None, alternative: Alternative
+) -> None:
+    if (control is not None or alternative != "two_sided") and "dunnett" not in methods:
+        raise ValueError("`control` and `alternative` belong to the method dunnett. Ask for that")
 
 
 class Pairs(NamedTuple):

@@ -13,6 +13,10 @@ from estimable.design.formula import Formula, Variable
 HOPELESS_LEVELS = 10 * DESIGN_COLUMNS.most
 """So far past the limit that a rough count of a fixed factor's levels will do."""
 
+# With covariates, going through the cells costs a second pass, which pays only if it spares many
+# columns and the cells are far fewer than the rows.
+COLUMNS_SPARED, ROWS_PER_CELL = 24, 8
+
 _SECONDS_PER_PRODUCT = 1e-9
 _SECONDS_PER_ITERATED_TERM = 5e-3
 _ITERATIONS = 10
@@ -22,15 +26,20 @@ _SAMPLED_ROWS = 4_096
 def seconds_to_fit(
     formula: Formula, data: Dataset, factors: Collection[str], by_cells: bool, iterated: bool
 ) -> float:
-    """`by_cells` if a model of factors alone would need no second pass over the rows."""
+    """`by_cells` if the fit needs no second pass over the rows with all its columns."""
     widths = {variable: _width(variable, data, factors) for variable in formula.variables}
     if any(_is_hopeless(v.column, data) for v, own in widths.items() if own > HOPELESS_LEVELS):
         return 0.0  # the refusal comes before the fit, and should not wait in a queue
-    columns = sum(prod(map(widths.__getitem__, term)) for term in formula.terms)
-    columns, rows = min(columns, DESIGN_COLUMNS.most), data.n_rows
-    if by_cells and not formula.random and all(widths[v] > v.degree for v in widths):
-        rows = min(prod(widths.values()), rows)
-    seconds = (rows + columns) * columns**2 * _SECONDS_PER_PRODUCT
+    sizes = {term: prod(map(widths.__getitem__, term)) for term in formula.terms}
+    columns, rows = min(sum(sizes.values()), DESIGN_COLUMNS.most), data.n_rows
+    products = rows * columns**2
+    if by_cells and not formula.random:
+        coded = {variable for variable, width in widths.items() if width > variable.degree}
+        slopes = sum(size for term, size in sizes.items() if not coded.issuperset(term))
+        cells = min(prod(widths[variable] for variable in coded), rows)
+        if not slopes or (columns - slopes > 2 * COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
+            products = cells * columns**2 + rows * min(slopes, columns) ** 2
+    seconds = (products + columns**3) * _SECONDS_PER_PRODUCT
     if not (iterated or formula.random):
         return seconds
     per_iteration = seconds + data.n_rows * 100 * _SECONDS_PER_PRODUCT

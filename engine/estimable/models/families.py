@@ -32,13 +32,17 @@ class Sample(NamedTuple):
     trials: Floats | None
 
 
+def _no_likelihood(sample: Sample, deviance: float) -> float:
+    return nan
+
+
 class Family(NamedTuple):
     links: tuple[LinkName, ...]
     """The default first."""
     variance: Callable[[Floats], Floats]
     deviance: Callable[[Floats, Floats], Floats]
     """Of each row at weight 1, from y and μ."""
-    log_likelihood: Callable[[Sample, float], float] = lambda sample, deviance: nan
+    log_likelihood: Callable[[Sample, float], float] = _no_likelihood
     """From the sample and the total deviance, as R's `logLik`."""
     lowest: float = 0.0
     highest: float = inf
@@ -49,6 +53,10 @@ class Family(NamedTuple):
     extra_parameters: int = 1
     canonical: Link | None = None
     """The link whose slope is the variance, which spares some arithmetic."""
+
+    @property
+    def has_likelihood(self) -> bool:
+        return self.log_likelihood is not _no_likelihood
 
 
 def _y_log_ratio(y: Floats, mu: Floats) -> Floats:

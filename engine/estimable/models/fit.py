@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from math import inf, isnan, log, nan, sqrt
-from typing import NamedTuple, TypedDict
+from math import inf, isnan, nan, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from estimable.models.covariance import Covariance, Units
 from estimable.models.links import LINKS, Link
 from estimable.models.model import Model
 from estimable.models.summaries import (
+    Criteria,
     FitSummary,
     PredictedEffects,
     RandomCorrelations,
     RandomEffects,
     SumsOfSquares,
+    information_criteria,
 )
 from estimable.numerics.distributions import f_tail
 from estimable.numerics.least_squares import Solution
@@ -183,7 +185,7 @@ class Fit(ABC):
         """Of one new observation about its mean, where prediction intervals are defined."""
         return None
 
-    def criteria(self) -> "Criteria":
+    def criteria(self) -> Criteria:
         return information_criteria(self.log_likelihood, self.parameters, self.model.n)
 
     def remark(self, context: Context) -> None:
@@ -323,17 +325,3 @@ class Fit(ABC):
         classical = triangle_of((matrix @ self.solution.inverse).T).diagonal()
         varies = np.abs(triangle.diagonal()) > _NO_VARIANCE * np.abs(classical)
         return bool(varies.all() and (self.std_errors(LinearFunctions(matrix)) > 0).all())
-
-
-class Criteria(TypedDict):
-    log_likelihood: float
-    aic: float
-    bic: float
-
-
-def information_criteria(log_likelihood: float, parameters: int, n: int) -> Criteria:
-    return {
-        "log_likelihood": log_likelihood,
-        "aic": 2 * parameters - 2 * log_likelihood,
-        "bic": log(n) * parameters - 2 * log_likelihood,
-    }

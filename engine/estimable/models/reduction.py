@@ -11,16 +11,13 @@ from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
 from estimable.design.design import SHARED_WIDTH, Design, columns_of
 from estimable.design.predictors import Categorical
+from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
 from estimable.models.model import Model
 from estimable.numerics.blocks import reduce_blocks, row_blocks
 from estimable.numerics.triangle import reduce_rows, with_rows
 
 _Columns = Callable[[slice], Floats]
 
-# With covariates, going through the cells costs a second pass, which pays only if it spares many
-# columns and the cells are far fewer than the rows.
-_COLUMNS_SPARED = 24
-_ROWS_PER_CELL = 8
 _SAMPLE_ROWS, _ENCODED_ONCE = 15, 256
 _WEIGHTLESS = 1e-10
 _SMALLEST = 1e-140
@@ -32,7 +29,7 @@ def triangle_for(model: Model) -> Floats:
     spared = sum(term.width for term in design.terms if not term.has_covariate)
     if not design.covariates:
         triangle, shift = _of_factors(model)
-    elif spared > _COLUMNS_SPARED and model.cells.count * _ROWS_PER_CELL < model.frame.n_rows:
+    elif spared > COLUMNS_SPARED and model.cells.count * ROWS_PER_CELL < model.frame.n_rows:
         triangle, shift = _through_cells(model)
     else:
         columns, shift = _shifted_rows(model, design)

@@ -89,12 +89,16 @@ class ModelOptions(FactorRequest):
         """Whether a predictor that looks like group codes must be declared one way or the other."""
         return False
 
+    def encodes_rows(self) -> bool:
+        """Whether the answer needs every column of the design on every row, and not just cells."""
+        return self.vcov != "classical" or self.is_generalized
+
     def formulas_to_fit(self) -> list[Formula]:
         return []
 
     def cost(self, data: Dataset) -> float:
         factors, iterated = self.named_factors(), self.is_generalized
-        by_cells = self.vcov == "classical" and not iterated
+        by_cells = not self.encodes_rows()
         fits = (
             seconds_to_fit(f, data, factors, by_cells, iterated) for f in self.formulas_to_fit()
         )

@@ -1,6 +1,7 @@
 """The tables in which a fitted model describes itself."""
 
-from typing import NamedTuple
+from math import log
+from typing import NamedTuple, TypedDict
 
 from estimable.core.table import Count, Key, Number, Table
 
@@ -84,3 +85,17 @@ class SumsOfSquares(NamedTuple):
             df=dfs,
             mean_sq=[total / df if df else None for total, df in zip(sums, dfs, strict=True)],
         )
+
+
+class Criteria(TypedDict):
+    log_likelihood: float
+    aic: float
+    bic: float
+
+
+def information_criteria(log_likelihood: float, parameters: int, n: int) -> Criteria:
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * parameters - 2 * log_likelihood,
+        "bic": log(n) * parameters - 2 * log_likelihood,
+    }

@@ -4,7 +4,7 @@ import numpy as np
 
 from estimable.core.errors import Refusal
 from estimable.core.result import Plot
-from estimable.models.components.decomposition import Decomposition, LevelEffects
+from estimable.models.components.decomposition import Decomposition, PredictedLevels
 from estimable.plots.chart import (
     BLUE,
     GREY,
@@ -53,7 +53,7 @@ def shrinkage_plots(found: Decomposition, response: str) -> dict[str, Plot]:
     return {f"shrinkage: {term}": _shrinkage(term, levels, response) for term, levels in terms}
 
 
-def _shrinkage(term: str, levels: LevelEffects, response: str) -> Plot:
+def _shrinkage(term: str, levels: PredictedLevels, response: str) -> Plot:
     kept, thinned = thin_levels(levels.deviations, "levels")
     kept = kept[np.argsort(-levels.deviations[kept], kind="stable")]
     names = Grouping.of({name: factor.take(kept) for name, factor in levels.factors.items()}).names

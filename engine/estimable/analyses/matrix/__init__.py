@@ -2,7 +2,7 @@ import numpy as np
 
 from estimable.analyses.matrix import tables
 from estimable.analyses.matrix.contrasts import test_contrasts
-from estimable.analyses.matrix.problem import Problem
+from estimable.analyses.matrix.problem import MatrixProblem
 from estimable.analyses.matrix.request import MatrixRequest, numbered
 from estimable.analyses.matrix.tables import MatrixTables
 from estimable.core import limits
@@ -26,7 +26,7 @@ from estimable.models.many import ManyFit
 )
 def matrix(request: MatrixRequest, data: Dataset, context: Context) -> MatrixTables:
     """Fit one design matrix of any rank to many responses, and test contrasts on each."""
-    problem = Problem.of(request, context)
+    problem = MatrixProblem.of(request, context)
     _note_no_error(problem, context)
     single, joint = test_contrasts(problem, request, context)
     columns = numbered(request.x.shape[1])
@@ -49,7 +49,7 @@ def matrix(request: MatrixRequest, data: Dataset, context: Context) -> MatrixTab
     )
 
 
-def _note_no_error(problem: Problem, context: Context) -> None:
+def _note_no_error(problem: MatrixProblem, context: Context) -> None:
     sigma = problem.gather(lambda fit: fit.sigma)
     empty = problem.gather(lambda fit: len(fit.rows)) == 0
     for code, lacking, reason in [
@@ -67,7 +67,9 @@ def _long(table: str, outer: int, inner: int) -> tuple[Ints, Ints]:
     return np.repeat(np.arange(outer), inner), np.tile(np.arange(inner), outer)
 
 
-def _coefficients(problem: Problem, columns: tuple[str, ...]) -> tables.MinimumNormCoefficients:
+def _coefficients(
+    problem: MatrixProblem, columns: tuple[str, ...]
+) -> tables.MinimumNormCoefficients:
     response, column = _long("coefficients", len(problem.names), len(columns))
     return tables.MinimumNormCoefficients(
         response=Factor(response, problem.names),
@@ -82,7 +84,7 @@ def _null_space(fit: ManyFit, columns: tuple[str, ...]) -> tables.NullSpace:
     return tables.NullSpace(vector=vector + 1, column=Factor(column, columns), weight=basis.ravel())
 
 
-def _fitted(problem: Problem) -> tables.FittedValues:
+def _fitted(problem: MatrixProblem) -> tables.FittedValues:
     rows = problem.whole.rows
     response, row = _long("fitted", len(problem.names), len(rows))
 

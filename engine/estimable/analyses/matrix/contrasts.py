@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimable.analyses.matrix.problem import Problem
+from estimable.analyses.matrix.problem import MatrixProblem
 from estimable.analyses.matrix.request import MatrixRequest, numbered
 from estimable.analyses.matrix.tables import ResponseContrasts, ResponseJointTests
 from estimable.core import limits
@@ -29,7 +29,7 @@ _SIGNS = {"two_sided": 0, "greater": 1, "less": -1}
 
 
 def test_contrasts(
-    problem: Problem, request: MatrixRequest, context: Context
+    problem: MatrixProblem, request: MatrixRequest, context: Context
 ) -> tuple[ResponseContrasts | None, ResponseJointTests | None]:
     limits.TABLE_ROWS.check(len(problem.names) * len(request.contrasts), "The table `contrasts`")
     tests = [_Test(problem, contrast, context) for contrast in request.contrasts]
@@ -67,7 +67,7 @@ def _interleaved(columns: list[Floats]) -> Floats:
 
 
 class _Test:
-    def __init__(self, problem: Problem, contrast: Contrast, context: Context) -> None:
+    def __init__(self, problem: MatrixProblem, contrast: Contrast, context: Context) -> None:
         geometry = problem.whole.geometry
         matrix = contrast.matrix(numbered(len(geometry.kept)), "x")
         rows = consistent_rows(matrix / geometry.scale, contrast.values(), contrast.name)
@@ -126,7 +126,7 @@ def _usable(sigma: Floats) -> Floats:
 
 
 def _max_t(
-    problem: Problem,
+    problem: MatrixProblem,
     tests: Sequence[_Test],
     statistics: Sequence[Floats],
     request: MatrixRequest,

@@ -18,7 +18,7 @@ _BASIS_VALUES = 100_000_000  # each pattern of gaps keeps a basis as large as x
 
 
 @record
-class Problem:
+class MatrixProblem:
     y: Floats
     names: tuple[str, ...]
     whole: ManyFit
@@ -26,7 +26,7 @@ class Problem:
     fits: Sequence[ManyFit]
 
     @classmethod
-    def of(cls, request: MatrixRequest, context: Context) -> "Problem":
+    def of(cls, request: MatrixRequest, context: Context) -> "MatrixProblem":
         x, (y, names) = request.x, request.responses(context)
         _refuse_infinite(x, "x")
         _refuse_vanishing(x)

@@ -73,6 +73,12 @@ class ReportRequest(GroupsRequest):
     def shows_coefficients(self) -> bool:
         return True
 
+    def encodes_rows(self) -> bool:
+        asked = {vars(own)["analysis"] for own in self.sections or ()}
+        return (
+            self.plots or not asked.isdisjoint(["predict", "diagnostics"]) or super().encodes_rows()
+        )
+
     def cost(self, data: Dataset) -> float:
         count = len(self.sections or range(_GUIDED_SECTIONS))
         limits.SECTIONS.check(count)

@@ -10,7 +10,7 @@ from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.questions import PlannedPairs, Verdicts
-from estimable.inference.resampling.products import CrossProducts
+from estimable.inference.resampling.products import RowProducts
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_model
 from estimable.models.generalized.batched import BatchFits, score_batch, scoring_steps, with_ridge
@@ -70,7 +70,7 @@ class Counts(Experiment):
 
     def _score(self, y: Floats, basis: Floats) -> tuple[BatchFits, Floats]:
         """The fits and their deviances, which are NaN where scoring has not settled."""
-        products = CrossProducts(basis.T)
+        products = RowProducts(basis.T)
 
         def sums(weights: Floats, scores: Floats) -> tuple[Floats, Floats]:
             return products.gram(weights * self._weights), (scores * self._weights) @ basis

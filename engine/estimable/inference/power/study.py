@@ -17,7 +17,7 @@ from estimable.core.request import (
     Seed,
     require_apart,
 )
-from estimable.inference.pairwise import Method
+from estimable.inference.pairwise import Method, require_dunnett
 from estimable.models.families import FAMILIES
 
 _LARGEST = limits.LARGEST_MAGNITUDE
@@ -87,9 +87,7 @@ class PlannedComparisons(Fields):
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
         require_apart(self.of, self.by, "`of` and `by`")
-        directed = self.control is not None or self.alternative != "two_sided"
-        if directed and self.method != "dunnett":
-            raise ValueError("`control` and `alternative` belong to the `method` dunnett")
+        require_dunnett([self.method], self.control, self.alternative)
         return self
 
 

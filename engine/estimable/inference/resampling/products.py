@@ -14,7 +14,7 @@ _HELD_VALUES = 30_000_000
 _RIDGE, _NULL, _SUSPECT = 1e-13, 1e-12, 1e5
 
 
-class CrossProducts:
+class RowProducts:
     """With few columns, their products in pairs make all replicates one matrix product."""
 
     def __init__(self, basis: Floats) -> None:
@@ -41,7 +41,7 @@ class CrossProducts:
         return self.basis[first] * self.basis[second]
 
 
-class BasisBlock(CrossProducts):
+class BasisBlock(RowProducts):
     """Some rows of the basis, with the caller's extra column."""
 
     def __init__(self, rows: slice, basis: Floats, extra: Floats) -> None:

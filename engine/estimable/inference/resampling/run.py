@@ -17,7 +17,7 @@ from estimable.inference.resampling.statistics import Statistics
 from estimable.numerics.replicates import in_batches, replicate
 
 
-class Settings(NamedTuple):
+class RunOptions(NamedTuple):
     interval: Interval
     replicates: int
     seed: int
@@ -37,7 +37,7 @@ def run(
     statistics: Statistics,
     plan: ResamplingPlan,
     mean: PlainMean | None,
-    settings: Settings,
+    settings: RunOptions,
     context: Context,
 ) -> Drawn:
     studentized = settings.interval == "studentized"
@@ -63,7 +63,7 @@ def run(
     )
 
 
-def _side_by_side(resamplers: Sequence[Resampler], settings: Settings, host: Host) -> Floats:
+def _side_by_side(resamplers: Sequence[Resampler], settings: RunOptions, host: Host) -> Floats:
     draws = [in_batches(own.draw, own.batch, own.threaded) for own in resamplers]
 
     def draw(generator: np.random.Generator, count: int) -> Floats:

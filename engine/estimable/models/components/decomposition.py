@@ -11,7 +11,7 @@ from estimable.core.records import cached_property, record
 from estimable.models.components.mean_squares import MeanSquares
 
 
-class LevelEffects(NamedTuple):
+class PredictedLevels(NamedTuple):
     """The levels of one random term."""
 
     factors: Mapping[str, Factor]
@@ -31,7 +31,7 @@ class Decomposition:
     mean: float
     mean_weights: Floats
     """What each variance adds to that of the mean."""
-    effects: Callable[[Floats], list[LevelEffects]]
+    effects: Callable[[Floats], list[PredictedLevels]]
     """At the given variances."""
     error_root: Floats | None = None
     """A root of the estimates' sampling covariance."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
-from estimable.models.components.decomposition import Decomposition, LevelEffects
+from estimable.models.components.decomposition import Decomposition, PredictedLevels
 from estimable.models.components.moments import mean_weights, no_variation
 from estimable.models.components.prediction import predict_effects
 from estimable.models.components.rows import split
@@ -50,7 +50,7 @@ def by_mean_squares(model: Model, context: Context) -> Decomposition:
     columns = WeightedColumns.of(model, ordinary)
     squares = mean_squares(model, ordinary, columns, steps)
 
-    def effects(variances: Floats) -> list[LevelEffects]:
+    def effects(variances: Floats) -> list[PredictedLevels]:
         z = columns.indicators(range(len(model.random)))
         gram = z.T @ z
         weights = split(gram.diagonal(), columns.sizes)
@@ -78,9 +78,9 @@ def _mean_weights(model: Model) -> Floats:
     return weights
 
 
-def _levels(model: Model, predicted: Sequence[Floats]) -> list[LevelEffects]:
+def _levels(model: Model, predicted: Sequence[Floats]) -> list[PredictedLevels]:
     centred, found = model.y - model.y.mean(), []
     for term, own in zip(model.random, predicted, strict=True):
         counts, totals = np.bincount(term.cells.codes), np.bincount(term.cells.codes, centred)
-        found.append(LevelEffects(term.cells.factors, counts, totals / counts, own))
+        found.append(PredictedLevels(term.cells.factors, counts, totals / counts, own))
     return found

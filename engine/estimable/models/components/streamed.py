@@ -17,7 +17,7 @@ from estimable.design.expressions import columns_in
 from estimable.design.formula import Formula, term_label
 from estimable.design.predictors import Covariate
 from estimable.models.assembly import has_own_variance
-from estimable.models.components.decomposition import Decomposition, LevelEffects
+from estimable.models.components.decomposition import Decomposition, PredictedLevels
 from estimable.models.components.mean_squares import MeanSquares
 from estimable.models.components.moments import mean_weights, require_terms, solve_moments
 from estimable.models.components.prediction import predict_effects
@@ -103,7 +103,7 @@ def _mean_squares(sums: Sums, labels: Sequence[str]) -> MeanSquares:
 
 def _effects(
     stream: Stream, rows: RowSource, terms: Sequence[Group], sums: Sums, variances: Floats
-) -> list[LevelEffects]:
+) -> list[PredictedLevels]:
     limits.PREDICTED_LEVELS.check(sums.levels[1:].sum(), "The model")
     levels = _TermLevels(rows, terms)
     counts, totals = levels.tally(sums.mean)
@@ -120,7 +120,9 @@ def _effects(
         used = n > 0
         codes = rows.codes(keys[used], term)
         factors = {names[f]: Factor(codes[f], stream.levels[names[f]]) for f in term}
-        found.append(LevelEffects(factors, n[used].astype(int), total[used] / n[used], own[used]))
+        found.append(
+            PredictedLevels(factors, n[used].astype(int), total[used] / n[used], own[used])
+        )
     return found
 
 
