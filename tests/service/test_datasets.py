@@ -2,8 +2,10 @@
 
 import errno
 import json
+import shutil
 import time
 from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,6 +206,22 @@ def test_broken_multipart_bodies(client):
         assert_refused(
             client.post("/v1/datasets", content=body, headers=headers), "invalid_request", cause
         )
+
+
+def test_a_data_set_of_the_first_release_opens_whole(serve, tmp_path):
+    frozen = Path(__file__).with_name("format-1")
+    id = json.loads((frozen / "manifest.json").read_bytes())["id"]
+    shutil.copytree(frozen, tmp_path / "data/datasets/default" / id)
+    service, original = serve(), (frozen / "file").read_bytes()
+    assert service.get(f"/v1/datasets/{id}/file").content == original
+    fresh = stored(service, original)["id"]
+    question = {"columns": ["yield", "lead"], "by": "soil", "censored": "limit"}
+    old, new = (
+        service.post("/v1/describe", json=question | {"data": {"dataset": own}}).json()["tables"]
+        for own in (id, fresh)
+    )
+    assert old == new
+    assert [row["mean"] for row in old["descriptives"]] == pytest.approx([5, 6.5, 0.7 / 3, 0.3])
 
 
 def test_a_newer_format_is_not_misread(serve, tmp_path):
