@@ -95,8 +95,9 @@ nested <- function(d) {
   list(variance = variance, high = variance * df / qchisq(0.025, df))
 }
 
-wild <- function(d, replicates) {
-  sqrt(diag(sandwich::vcovBS(lm(model, d), R = replicates, type = "wild", qrjoint = TRUE)))
+wild <- function(d, replicates, cores = NULL) {
+  fit <- lm(model, d)
+  sqrt(diag(sandwich::vcovBS(fit, R = replicates, type = "wild", qrjoint = TRUE, cores = cores)))
 }
 
 by_cluster <- function(d, replicates) {

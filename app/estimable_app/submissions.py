@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any
@@ -51,15 +51,17 @@ class _Host(Host):
     sources: Sources
     options: ReadOptions
     mapper: Mapper | None
-    ignored_rows: Sequence[int] = ()
+    loaded: dict[int, tuple[Source, Loaded]] = field(default_factory=dict)
+    """By the source's id: every split asks for the same one."""
 
     def map(self, work: Work, count: int) -> list[Any]:
         mapper, self.mapper = self.mapper, None  # stored parts belong to one call alone
         return (mapper or super().map)(work, count)
 
     def load(self, source: Source) -> Dataset:
-        data, self.ignored_rows = self.sources.load(source, self.options)
-        return data
+        if id(source) not in self.loaded:
+            self.loaded[id(source)] = source, self.sources.load(source, self.options)
+        return self.loaded[id(source)][1].data
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,10 @@ class Submission:
     def answer(self, mapper: Mapper | None = None) -> Answer:
         host = _Host(self.sources, getattr(self.request, "read", NO_OPTIONS), mapper)
         result = self.analysis.run(self.request, self.loaded.data, host)
-        if self.loaded.ignored_rows or host.ignored_rows:
+        if self.loaded.ignored_rows or host.loaded:
             other = "`new_data`" if self.analysis.takes_data else "the file"
-            files = [("the file", self.loaded.ignored_rows), (other, host.ignored_rows)]
-            notes = [_note_of_ignored(rows, file) for file, rows in files if rows]
+            files = [("the file", self.loaded), *((other, own) for _, own in host.loaded.values())]
+            notes = [_note_of_ignored(rows, file) for file, (_, rows) in files if rows]
             result = replace(result, notes=[*notes, *result.notes])
         fields = self.request.recall("fields", lambda: self.request.model_dump(mode="json"))
         fields = {**fields, **(self.remembered or {})}
@@ -126,9 +128,7 @@ def prepare(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission
         if body.file is not None:
             raise Refusal("invalid_request", f"{analysis.name} takes no file.", "/data")
         request = validated(analysis.request_type, fields)
-        held = {
-            n: fields.get(n) for n, field in type(request).model_fields.items() if field.exclude
-        }
+        held = {n: fields.get(n) for n, own in type(request).model_fields.items() if own.exclude}
         remembered = {}
         for name in held:
             if id := getattr(stored := getattr(request, name), "dataset", None):

@@ -16,7 +16,9 @@ def _regression(name, service, r, frame, formula=None, peers=("fixest",), rows=s
     theirs = own.replace("+ g", "| g")  # they absorb the factor, and give no figure for its levels
     r.load(frame)
     known = {
-        "pyfixest": lambda: pyfixest.feols(theirs, frame, vcov="iid", lean=True).tstat(),
+        "pyfixest": lambda: pyfixest.feols(
+            theirs, frame, vcov="iid", lean=True, copy_data=False
+        ).tstat(),
         "fixest": r.runner(
             f"fixest::tstat(fixest::feols({theirs}, d, nthreads = 2, vcov = 'iid'))"
         ),

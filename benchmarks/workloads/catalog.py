@@ -6,6 +6,7 @@ also checks its input and fills the other tables.
 
 import json
 from functools import partial
+from random import random
 from typing import NamedTuple
 
 import numpy as np
@@ -117,7 +118,7 @@ ENTRIES = {
     ),
     "bootstrap, wild": Entry(
         {"bootstrap": ("std_error", ALL)},
-        {"sandwich::vcovBS": f"wild(d, {WILD})"},
+        {"vcovBS": f"wild(d, {WILD})", "vcovBS, 2 cores": f"wild(d, {WILD}, 2)"},
         chance(WILD),
     ),
     "bootstrap, mixed by cluster": Entry(
@@ -206,7 +207,12 @@ def _power(service, r):
         powers = np.linspace(0.8, 0.99, count).tolist()
         fields = {"test": "two_sample_t", "effect_size": 0.3, "power": powers}
         exact = slice(None, None, 2)  # the other rows are the normal approximation
-        ours = service.runner("power", "result", "n", exact, **fields)
+
+        def ours(fields=fields, exact=exact):
+            """With an alpha of its own, so that no critical value is remembered."""
+            alpha = 0.05 + 1e-9 * random()
+            return service.runner("power", "result", "n", exact, alpha=alpha, **fields)()
+
         peer = r.runner(
             f"""sapply(seq(0.8, 0.99, length.out = {count}),
               function(p) ceiling(power.t.test(delta = 0.3, power = p, strict = TRUE)$n))"""

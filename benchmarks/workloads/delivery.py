@@ -19,6 +19,8 @@ from workloads.catalog import ENTRIES, SMALL, race
 from workloads.study import MODEL, SIZES, coded, make_frame
 
 FORMULA = MODEL["formula"]
+USED = ["y", "x", "a", "b"]
+LEAN = {"vcov": "iid", "lean": True, "copy_data": False}
 PAGE = 500  # the rows of a table that our HTML shows
 
 
@@ -75,9 +77,12 @@ def _python_fits(prefix, load):
     import pyfixest
     import statsmodels.formula.api as smf
 
+    def used():
+        return load()[USED].astype({"a": "category", "b": "category"})
+
     fits = {
-        "statsmodels": lambda: smf.ols(FORMULA, coded(load())).fit().tvalues,
-        "pyfixest": lambda: pyfixest.feols(FORMULA, coded(load()), vcov="iid", lean=True).tstat(),
+        "statsmodels": lambda: smf.ols(FORMULA, used()).fit().tvalues,
+        "pyfixest": lambda: pyfixest.feols(FORMULA, used(), **LEAN).tstat(),
     }
     return {prefix + name: _then(fit, np.sort) for name, fit in fits.items()}
 
@@ -101,13 +106,18 @@ def _interfaces(ways, r):
         code = "local({{ d <- {}; sort({}) }})".format
         return {prefix + name: r.runner(code(load, fit)) for name, fit in fits.items()}
 
-    fread = f"data.table::fread({json.dumps(str(csv))}, stringsAsFactors = TRUE, nThread = 2)"
+    options = f"select = c({json.dumps(USED)[1:-1]}), stringsAsFactors = TRUE, nThread = 2"
+    fread = f"data.table::fread({json.dumps(str(csv))}, {options})"
     forked = f"sort(parallel::mccollect(parallel::mcparallel({fits['lm']}))[[1]])"
     peers = {
         "Python": _python_fits("", lambda: ways.frame),
-        "Inline JSON": _python_fits("orjson, ", lambda: pd.DataFrame(orjson.loads(text)))
+        "Inline JSON": _python_fits(
+            "orjson, ", lambda: pd.DataFrame(orjson.loads(text), columns=USED)
+        )
         | r_fits("jsonlite, ", "as.data.frame(jsonlite::fromJSON(text))"),
-        "Multipart": _python_fits("read_csv, ", partial(pd.read_csv, csv, engine="pyarrow"))
+        "Multipart": _python_fits(
+            "read_csv, ", partial(pd.read_csv, csv, engine="pyarrow", usecols=USED)
+        )
         | r_fits("fread, ", fread),
         "Job": {"mcparallel, lm": r.runner(forked)},
     }

@@ -18,7 +18,8 @@ def _mixed(service, r, frame, formula):
     ours = service.runner(
         "regression", "coefficients", "estimate", formula=formula, data=service.store(frame)
     )
-    return ours, r.runner(f"coef(summary(lmerTest::lmer({formula}, d)))[, 1]")
+    lean = "control = lme4::lmerControl(calc.derivs = FALSE)"
+    return ours, r.runner(f"coef(summary(lmerTest::lmer({formula}, d, {lean})))[, 1]")
 
 
 def crossed(service, r):
@@ -27,7 +28,8 @@ def crossed(service, r):
     formula = "y ~ service + (1|s) + (1|d) + (1|dept)"
     frame = _from_lme4(r, "InstEval").astype(dict.fromkeys(["s", "d", "dept"], str))
     ours, lmer_test = _mixed(service, r, frame, formula)
-    peers = {"mixedlm": lambda: mixedlm.lmer(formula, frame).beta, "lmerTest": lmer_test}
+    coded = frame.astype(dict.fromkeys(["s", "d", "dept"], "category"))
+    peers = {"mixedlm": lambda: mixedlm.lmer(formula, coded).beta, "lmerTest": lmer_test}
     yield Race("crossed", ours, peers, target=5, rounds=3, tolerance=1e-4, also={"lmerTest": 15})
 
 

@@ -20,10 +20,14 @@ def bootstrap(service, r):
             )
             for interval in ("percentile", "studentized")
         )
-        peer = r.runner(
-            f"sqrt(diag(sandwich::vcovBS(lm({formula}, d), R = 9999, type = '{kind}', cores = 2)))"
+        call = f"sandwich::vcovBS(lm({formula}, d), R = 9999, type = '{kind}', cores = 2"
+        options = (
+            {"vcovBS": "", "vcovBS, qrjoint": ", qrjoint = TRUE"}
+            if kind == "wild"
+            else {"vcovBS": ""}
         )
-        yield Race(scheme, percentile, {"sandwich::vcovBS": peer}, target, rounds=3, tolerance=0.05)
+        peers = {name: r.runner(f"sqrt(diag({call}{more})))") for name, more in options.items()}
+        yield Race(scheme, percentile, peers, target, rounds=3, tolerance=0.05)
         yield Race(
             f"{scheme}, studentized",
             studentized,

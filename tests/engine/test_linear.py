@@ -225,8 +225,8 @@ class TestRoutesAgree:
     def test_through_cells_and_rows(self, monkeypatch, formula, weights, vcov):
         data = sample(gaps=True, n=400)
         by_rows = coefficients(data, formula, weights=weights, vcov=vcov)
-        monkeypatch.setattr(reduction, "_COLUMNS_SPARED", 0)
-        monkeypatch.setattr(reduction, "_ROWS_PER_CELL", 0)
+        monkeypatch.setattr(reduction, "COLUMNS_SPARED", 0)
+        monkeypatch.setattr(reduction, "ROWS_PER_CELL", 0)
         assert_same(coefficients(data, formula, weights=weights, vcov=vcov), by_rows)
 
     @pytest.mark.parametrize(("gap", "uses_gram"), [(1, True), (1e-5, False), (0, False)])

@@ -136,6 +136,12 @@ def test_each_split_predicts_its_own_new_rows_if_it_has_any():
     assert [(note.code, note.split) for note in answer.notes] == [("no_new_rows", "a1")]
 
 
+def test_a_report_notes_new_rows_of_no_split():
+    section = {"analysis": "predict", "new_data": {"columns": {"a": ["a0", "a9"]}}}
+    answer = analyse("report", sample(), formula="y ~ 1", split_by="a", sections=section)
+    assert [note.code for note in answer.notes] == ["no_split"]
+
+
 @pytest.mark.parametrize("split_by", [["a"], ["a", "b"]])
 def test_new_rows_of_no_split_are_named_once(split_by):
     new = pd.DataFrame({"a": ["a0", "a9", "a1", None, "a2", "a9"]})

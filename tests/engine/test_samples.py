@@ -189,3 +189,13 @@ def test_refusals(name, fields, code):
     with pytest.raises(Refusal) as refusal:
         analyse(name, sample().assign(empty=np.nan), **fields)
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize("n", [400, 5_000, 300_000])
+def test_a_weightless_group_leaves_the_others_their_means(n):
+    random = np.random.default_rng(8)
+    group, y = random.integers(2, size=n), random.normal(size=n)
+    group[[1, 2]], y[[1, 2]] = 2, [50, 51]  # which a sample misses, so the sums are formed twice
+    with np.errstate(invalid="ignore"):
+        found = summarize(y, group, 3, np.where(group == 0, 0.0, 1.0))
+    np.testing.assert_allclose(found.mean, [np.nan, y[group == 1].mean(), 50.5])

@@ -24,7 +24,7 @@ def test_sliced_products_keep_twenty_five_digits_whatever_the_units(shape, centr
     matrix, size = plain * units[:, None], np.abs(plain).max() * 1e-25
     right, left = random.normal(centre, size=shape[1]), random.normal(centre, size=shape[0])
     sliced = SlicedMatrix(matrix)
-    errors = errors_of(sliced.times(right), matrix, right)
+    errors = errors_of(sliced.transposed_times(right), matrix, right)
     assert (errors <= size * units * np.abs(right).sum()).all()
-    errors = errors_of(sliced.transposed_times(left / units), matrix.T, left / units)
+    errors = errors_of(sliced.times(left / units), matrix.T, left / units)
     assert (errors <= size * np.abs(left).sum()).all()

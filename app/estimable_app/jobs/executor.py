@@ -167,10 +167,12 @@ def main() -> None:
             os._exit(0)
 
     def listen() -> None:
-        while from_parent():
-            if has_started.is_set():
-                DBOS.wake_queue(QUEUE)
-        stop()
+        try:
+            while from_parent():
+                if has_started.is_set():
+                    DBOS.wake_queue(QUEUE)
+        finally:
+            stop()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: Thread(target=stop).start())

@@ -28,7 +28,7 @@ class Supervisor:
     def stop(self) -> None:
         """Running tasks go back to the queue."""
         self._stopping.set()
-        self._calls.release(len(self._keepers) + 1)
+        self._calls.release(max(len(self._keepers), 1))
         for keeper in self._keepers:
             keeper.join()
 
@@ -36,7 +36,11 @@ class Supervisor:
         predecessor = None
         # The first rest lets a server open its port before the cores get busy with imports.
         while not self._stopping.wait(_REST_SECONDS):
-            executor, id = Child(["-m", f"{__package__}.executor"]), uuid4().hex
+            try:
+                executor, id = Child(["-m", f"{__package__}.executor"]), uuid4().hex
+            except OSError:  # as for want of memory, which may pass
+                logging.getLogger(__name__).exception("An executor could not be started.")
+                continue
             executor.send(self._settings.model_dump(mode="json"))
             executor.send([id, predecessor])
             while executor.poll() is None and not self._stopping.is_set():

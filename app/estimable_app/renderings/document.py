@@ -6,10 +6,10 @@ import orjson
 from pydantic_core import to_jsonable_python
 
 from estimable.catalog import CATALOG
+from estimable.core.arrays import stretches
 from estimable.core.result import Result, Section
 from estimable.core.table import Table
 from estimable_app.problems import problem_of
-from estimable_app.renderings.excerpts import excerpt
 from estimable_app.submissions import Answer
 
 _BATCH_ROWS = 512
@@ -41,8 +41,7 @@ def _rows(table: Table) -> list[Any]:
     """A long table is written in batches, whose rows are freed while they are still in cache."""
     if (length := len(table)) <= _BATCH_ROWS:
         return table.rows()
-    starts = range(0, length, _BATCH_ROWS)
-    batches = (excerpt(table, slice(start, start + _BATCH_ROWS)) for start in starts)
+    batches = map(table.take, stretches(0, length, _BATCH_ROWS))
     return [orjson.Fragment(_dumps(batch.rows())[1:-1]) for batch in batches]
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from threading import Timer
 from typing import Any
@@ -31,11 +32,12 @@ _resting: dict[Child, Timer] = {}
 
 
 def draw(plots: Sequence[dict[str, Any]]) -> list[str]:
-    """Nothing at all, if they take too long."""
+    """Nothing at all, if they take too long. Up to two plots do not repay a second drawer."""
     padded, each = [plot | {"padding": _PADDING} for plot in plots], len(plots) // _DRAWERS + 1
     shares = (padded[start : start + each] for start in range(0, len(plots), each))
+    of_share = partial(_draw_share, deadline=time.monotonic() + _MOST_SECONDS)
     try:
-        drawings = chain.from_iterable(_turns.map(_draw_share, shares))
+        drawings = chain.from_iterable(_turns.map(of_share, shares, timeout=_MOST_SECONDS))
         return [_with_own_ids(svg, number) for number, svg in enumerate(drawings)]
     except TimeoutError:
         return []
@@ -46,9 +48,9 @@ def dismiss_drawers() -> None:
         _dismiss(drawer)
 
 
-def _draw_share(plots: list[dict[str, Any]]) -> list[str]:
-    drawer, deadline = _take_drawer(), time.monotonic() + _MOST_SECONDS
-    limit = _timer(_MOST_SECONDS, drawer.kill)
+def _draw_share(plots: list[dict[str, Any]], deadline: float) -> list[str]:
+    drawer = _take_drawer()
+    limit = _timer(deadline - time.monotonic(), drawer.kill)
     limit.start()
     drawer.send(orjson.loads(orjson.dumps(plots)))  # with null for NaN
     assert drawer.stdout

@@ -15,7 +15,6 @@ from estimable.core.result import Result
 from estimable.core.table import Table
 from estimable_app.renderings import heading
 from estimable_app.renderings.drawing import draw
-from estimable_app.renderings.excerpts import excerpt
 from estimable_app.renderings.figures import readable
 from estimable_app.renderings.text import format_cell, printable
 from estimable_app.submissions import Answer
@@ -146,7 +145,7 @@ def _grids(tables: Mapping[str, Table | None], with_levels: bool) -> Iterator[_G
         table = tables.get(name)
         if not table or name == "contents" or (name == "levels" and not with_levels):
             continue
-        shown = excerpt(table, slice(MOST_ROWS))
+        shown = table.take(slice(MOST_ROWS))
         columns = {own: _column(shown, own) for own in table.kinds}
         filled = [own for own, column in columns.items() if any(column.cells)]
         keys = [columns[own] for own in filled if table.kinds[own].is_key]

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
+from estimable.core.factor import Factor
 from estimable.core.frame import Frame
 from estimable.core.source import Source
 from estimable.core.table import CountKey, Key, Number, Tables
@@ -31,22 +32,9 @@ class PredictRequest(ModelRequest):
     def encodes_rows(self) -> bool:
         return self.new_data is None or super().encodes_rows()
 
-    def remark_on_splits(self, rows: Frame, context: Context) -> None:
-        if self.new_data is None:
-            return
-        new = _new_data(self, self.new_data, context)
-        if not (names := [name for name in self.split_by if name in new.columns]):
-            return
-        known = set(_cells(rows.as_dataset(), names))
-        strays = {row: cell for row, cell in enumerate(_cells(new, names), 1) if cell not in known}
-        if strays:
-            labels = [":".join(level or "(missing)" for level in cell) for cell in strays.values()]
-            context.note(
-                "no_split",
-                f"{len(strays):,} of {new.n_rows:,} rows of `new_data`, first row {min(strays):,}, "
-                f"belong to no split and are left out. Their {listing(names)} is "
-                f"{listing(list(dict.fromkeys(labels)))}.",
-            )
+    def remark_on_splits(self, cells: Mapping[str, Factor], context: Context) -> None:
+        if self.new_data is not None:
+            note_strays(self, self.new_data, cells, context)
 
 
 class Predictions(Means):
@@ -126,13 +114,31 @@ def _functions(fit: Fit, frame: Frame) -> LinearFunctions:
     return LinearFunctions(matrix.T, fit.design.offset(frame))
 
 
-def _new_data(request: PredictRequest, source: Source, context: Context) -> Dataset:
+def note_strays(
+    request: ModelRequest, source: Source, cells: Mapping[str, Factor], context: Context
+) -> None:
+    """The new rows that no split will predict."""
+    new = _new_data(request, source, context)
+    if not (names := [name for name in cells if name in new.columns]):
+        return
+    known = set(_levels_by_row(cells[name] for name in names))
+    asked = _levels_by_row(map(new.factor, names))
+    if strays := {row: cell for row, cell in enumerate(asked, 1) if cell not in known}:
+        labels = [":".join(level or "(missing)" for level in cell) for cell in strays.values()]
+        context.note(
+            "no_split",
+            f"{len(strays):,} of {new.n_rows:,} rows of `new_data`, first row {min(strays):,}, "
+            f"belong to no split and are left out. Their {listing(names)} is "
+            f"{listing(list(dict.fromkeys(labels)))}.",
+        )
+
+
+def _new_data(request: ModelRequest, source: Source, context: Context) -> Dataset:
     return replace(context.host.load(source), missing=request.missing, censored=request.censored)
 
 
-def _cells(data: Dataset, names: list[str]) -> Iterator[tuple[str | None, ...]]:
-    """Each row's levels, with None for a missing one."""
-    factors = map(data.factor, names)
+def _levels_by_row(factors: Iterable[Factor]) -> Iterator[tuple[str | None, ...]]:
+    """With None for a missing one."""
     return zip(*(np.array([*f.levels, None])[f.codes].tolist() for f in factors), strict=True)
 
 

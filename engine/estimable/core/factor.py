@@ -83,7 +83,7 @@ class Cells:
 def cross(factors: Mapping[str, Factor], n_rows: int) -> Cells:
     """Group rows, none of them missing, by all the factors. No factor gives one cell."""
     if not factors:
-        zeros: Ints = np.ndarray(n_rows, np.intp, bytes(8), strides=(0,))  # all in one place
+        zeros: Ints = np.ndarray(n_rows, np.intp, bytes(8), strides=(0,))  # a quick broadcast
         return Cells(zeros, min(n_rows, 1), {})
     first, *others = factors.values()
     keys, size = first.codes.astype(np.intp), len(first.levels)

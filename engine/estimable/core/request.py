@@ -1,6 +1,6 @@
 """The fields that all analyses share."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -18,8 +18,7 @@ from estimable.core import limits
 from estimable.core.context import Context
 from estimable.core.dataset import Censored, Dataset
 from estimable.core.errors import Refusal, listing, quote, suggestion
-from estimable.core.factor import Level
-from estimable.core.frame import Frame
+from estimable.core.factor import Factor, Level
 from estimable.core.memo import Memo
 
 Alternative = Literal["two_sided", "less", "greater"]
@@ -145,8 +144,8 @@ class DataRequest(Request):
         own = {name: (getattr(self, name) or {}).get(split) for name in self.keyed_by_split}
         return self.model_copy(update=own | ({"response": response} if response else {}))
 
-    def remark_on_splits(self, rows: Frame, context: Context) -> None:
-        """What no single split can see. `rows` are those of the data that belong to one."""
+    def remark_on_splits(self, cells: Mapping[str, Factor], context: Context) -> None:
+        """What no single split can see. `cells` are those of `split_by`."""
 
     def check_splits(self, splits: Collection[str]) -> None:
         for name in self.keyed_by_split:

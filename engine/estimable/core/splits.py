@@ -1,4 +1,4 @@
-"""One request as many: its cells and responses, each answered alone, and the answers joined."""
+"""One request as many: its cells and responses, each with its own answer, and those joined."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -131,12 +131,13 @@ def _splits(
         raise Refusal("invalid_request", "`summary` data have one response only.", "/responses")
     if not request.split_by:
         limits.SPLITS.check(len(request.responses))
+        request.remark_on_splits({}, context)
         return [], [Split(name, 0, number) for number, name in enumerate(request.responses)]
     declared = {name: request.declared_levels(name) for name in request.split_by}
     frame = complete_rows(data, [], declared, context)
     cells = frame.cells(request.split_by)
     limits.SPLITS.check(cells.count * max(len(request.responses), 1))
-    request.remark_on_splits(frame, context)
+    request.remark_on_splits(cells.factors, context)
     places, endings = frame.places(), [f":{name}" for name in request.responses] or [""]
     return [places[own] for own in rows_by_code(cells.codes)], [
         Split(label + ending, cell, number)

@@ -75,6 +75,14 @@ class Table(_Record):
         values = np.broadcast_to(np.asarray(getattr(self, name), dtype=np.float64), len(self))
         return np.where(np.isinf(values), np.nan, values)
 
+    def take(self, rows: slice) -> Self:
+        def cut(column: Any) -> Any:
+            if type(column) not in _SEQUENCES:
+                return column
+            return column.take(rows) if type(column) is Factor else column[rows]
+
+        return type(self)(**{name: cut(getattr(self, name)) for name in self.kinds})
+
     def rows(self) -> list[dict[str, Any]]:
         """A short table keeps them: a report's sentences and its rendering read the same ones."""
         if (rows := getattr(self, "_rows", None)) is None:

@@ -10,6 +10,7 @@ from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.errors import quote
 from estimable.core.frame import Frame
+from estimable.core.memo import Memo
 from estimable.design.predictors import Covariate
 from estimable.inference.coordinates import components_of
 from estimable.models.fit import Fit, Hypothesis
@@ -91,7 +92,7 @@ class _Space:
             gross = self.units[:, None] * (np.abs(components.matrix) @ np.abs(null_space))
             vectors, singular, _ = np.linalg.svd(scaled / row_norms(gross.T), full_matrices=False)
             self.null_space = vectors[:, singular > self.tolerance]
-        self._decompositions: dict[bytes, _Decomposition] = {}
+        self._last = Memo(1)  # neighbouring terms often share it, and each is large
 
     def of_terms(self, terms: list[int]) -> Floats:
         """A basis of the functions that are free of all other terms."""
@@ -132,9 +133,8 @@ class _Space:
 
     def _decomposed(self, coordinates: Bools) -> "_Decomposition":
         assert self.null_space is not None
-        if (key := coordinates.tobytes()) not in self._decompositions:
-            self._decompositions[key] = _decompose(self.null_space[coordinates], self.tolerance)
-        return self._decompositions[key]
+        own = self.null_space[coordinates]
+        return self._last.recall(coordinates.tobytes(), lambda: _decompose(own, self.tolerance))
 
 
 class _Decomposition(NamedTuple):

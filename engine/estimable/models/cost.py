@@ -37,7 +37,8 @@ def seconds_to_fit(
         coded = {variable for variable, width in widths.items() if width > variable.degree}
         slopes = sum(size for term, size in sizes.items() if not coded.issuperset(term))
         cells = min(prod(widths[variable] for variable in coded), rows)
-        if not slopes or (columns - slopes > 2 * COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
+        spared = (columns - slopes) / 2  # at least, since levels count here and not their contrasts
+        if not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
             products = cells * columns**2 + rows * min(slopes, columns) ** 2
     seconds = (products + columns**3) * _SECONDS_PER_PRODUCT
     if not (iterated or formula.random):

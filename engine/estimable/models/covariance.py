@@ -36,7 +36,7 @@ class Covariance:
     robust: bool = False
     blind: Floats | None = None
     """(p, b): a function with a part along these rests on a row of unknowable variance."""
-    basis: str = ""
+    method_phrase: str = ""
     """How a sentence goes on after a test's name, where this is not the classical one."""
     independent_rows: bool = True
     memo: Memo | None = None
@@ -77,16 +77,23 @@ def robust_covariance(
     if isinstance(kind, Clustered):
         meat, clusters = _cluster_meat(model, solution, units, kind.cluster)
         inflation = clusters / (clusters - 1) * (n - 1) / max(df_residual, 1)
-        df, blind, basis = float(clusters - 1), None, f"errors clustered by {kind.cluster}"
+        df, blind, method = float(clusters - 1), None, f"errors clustered by {kind.cluster}"
     else:
         meat, blind = _row_meat(model, solution, units, _LEVERAGE_POWER[kind])
         inflation, df = n / max(df_residual, 1) if kind == "HC1" else 1.0, classical.df
-        basis = f"{kind} standard errors"
+        method = f"{kind} standard errors"
     if not df_residual:  # every row is fitted exactly, so no residual tells of its variance
         blind = solution.inverse
     root = solution.inverse @ meat.T * np.sqrt(inflation / classical.dispersion)
-    by_row = not isinstance(kind, Clustered)
-    return Covariance(root, classical.dispersion, df, True, blind, f" with {basis}", by_row)
+    return Covariance(
+        root,
+        classical.dispersion,
+        df,
+        robust=True,
+        blind=blind,
+        method_phrase=f" with {method}",
+        independent_rows=not isinstance(kind, Clustered),
+    )
 
 
 def _row_meat(

@@ -129,9 +129,9 @@ class Fit(ABC):
         return self.covariance.independent_rows
 
     @property
-    def basis(self) -> str:
+    def method_phrase(self) -> str:
         """How a sentence goes on after a test's name: what its errors and df rest on."""
-        return self.covariance.basis
+        return self.covariance.method_phrase
 
     @property
     def term_test_name(self) -> str:

@@ -36,9 +36,13 @@ class Model:
         return int(self.frame.numbers("n").sum()) if self.frame.is_summary else self.frame.n_rows
 
     @property
+    def is_multinomial(self) -> bool:
+        return len(self.outcomes) > 1
+
+    @property
     def outcome_factors(self) -> list[str]:
         """The response's name, if its outcomes divide the means as a `by` factor does."""
-        return [self.response.label] * (len(self.outcomes) > 1)
+        return [self.response.label] * self.is_multinomial
 
     @cached_property
     def target(self) -> Floats:

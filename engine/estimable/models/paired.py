@@ -27,4 +27,5 @@ def fit_paired(model: Model) -> LinearFit:
     basis = fit.row_basis().T
     meat = triangle_of((spread @ basis[rows]).reshape(model.n, -1))
     root = fit.solution.inverse @ meat.T
-    return replace(fit, covariance=Covariance(root, fit.covariance.dispersion, df, robust=True))
+    covariance = Covariance(root, fit.covariance.dispersion, df, True, independent_rows=False)
+    return replace(fit, covariance=covariance)

@@ -24,19 +24,20 @@ def multiply(a: Floats, b: Floats) -> tuple[Floats, Floats]:
 
 
 class SlicedMatrix:
-    """A matrix in three slices, two of so few digits that BLAS multiplies them exactly (Ozaki)."""
+    """X in three slices, two of so few digits that BLAS multiplies them exactly (Ozaki)."""
 
     def __init__(self, matrix: Floats) -> None:
+        """From X transposed: (columns, rows)."""
         self._bits = (_DIGITS - 1 - max(matrix.shape).bit_length()) // 2
         self._largest = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
         self._bounds = _power_above(self._largest)
         self._slices = self._slice(matrix, self._bounds[:, None])
 
-    def times(self, vector: Floats) -> tuple[Floats, Floats]:
+    def transposed_times(self, vector: Floats) -> tuple[Floats, Floats]:
         own = self._slice(vector, _power_above(np.abs(vector).max()))
         return _joined(own @ self._slices.mT)
 
-    def transposed_times(self, vector: Floats) -> tuple[Floats, Floats]:
+    def times(self, vector: Floats) -> tuple[Floats, Floats]:
         bound = _power_above(2 * np.abs(vector * self._largest).max())
         return _joined(self._slice(vector, bound / self._bounds) @ self._slices)
 

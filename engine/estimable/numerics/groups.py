@@ -117,7 +117,7 @@ def _about(origin: Floats, sums_about: Callable[[Floats], Floats], size: Floats 
         total, squares, weight, count = sums[0], sums[1], sums[2], sums[-1]
         shift = total / weight
         sum_sq, mean = squares - total * shift, origin + shift
-        correction, origin = shift - (mean - origin), mean
+        correction, origin = shift - (mean - origin), np.where(weight > 0, mean, origin)
         if not np.count_nonzero(sum_sq * 2**_BITS_SPARED < squares):
             break
     noise = weight * (2 * EPSILON * (np.abs(mean) + size)) ** 2 + count * EPSILON * squares

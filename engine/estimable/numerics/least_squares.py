@@ -144,8 +144,8 @@ Rows = Callable[[slice], tuple[Floats, Floats, Floats | None]]
 def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
     """Win back the digits that an ill-conditioned problem or large residuals cost.
 
-    Each step corrects by the normal equations, with both y - Xb and X'r carried in twice the
-    working precision (Björck). Refining y - Xb alone stalls when the residuals are large.
+    Each step corrects by the normal equations, with both y - Xb and X'r carried in nearly twice
+    the working precision (Björck). Refining y - Xb alone stalls when the residuals are large.
     """
     width, inverse = len(solution.kept), solution.inverse
     reach = row_norms(inverse)
@@ -176,12 +176,12 @@ def _gradient(rows: Rows, coefficients: Floats, block: slice) -> tuple[Floats, f
     """X'Wr as two rows that add up to it, and r'Wr."""
     columns, response, weights = rows(block)
     sliced = compensated.SlicedMatrix(columns)
-    fitted, fitted_low = sliced.transposed_times(coefficients)
+    fitted, fitted_low = sliced.times(coefficients)
     residual, low = compensated.add(response, -fitted)
     residual, low = compensated.add(residual, low - fitted_low)
     weighted = residual
     if weights is not None:
         weighted, rounding = compensated.multiply(residual, weights)
         low = low * weights + rounding
-    gradient, gradient_low = sliced.times(weighted)
+    gradient, gradient_low = sliced.transposed_times(weighted)
     return np.array([gradient, gradient_low + columns @ low]), float(residual @ weighted)

@@ -1,7 +1,7 @@
 """The power of t and F tests, with its relative accuracy at any alpha, df and noncentrality.
 
 scipy's noncentral t gives NaN or 0 far from the centre, its noncentral F stops summing at a large
-noncentrality, and its quantiles fail at a tiny alpha. So all rests here on central tails alone.
+noncentrality, and its quantiles fail at a tiny alpha. So powers rest on central tails alone.
 """
 
 from collections.abc import Callable

@@ -101,7 +101,7 @@ def band_plot(
 def _shown_factor(fit: Fit) -> list[Categorical]:
     """The first that is small enough for a curve to each level."""
     small = [f for f in fit.design.factors.values() if f.size <= _MOST_CURVES and not f.nesting]
-    return [] if fit.model.outcome_factors else small[:1]
+    return [] if fit.observed is None else small[:1]
 
 
 def _curves(fit: Fit, name: str, grid: Floats, shown: list[Categorical]) -> dict[str, Estimates]:

@@ -41,7 +41,7 @@ def guide(writer: Writer, fit: Fit) -> None:
         # The comparisons draw the same means, with letters.
         writer.ask(compared, {"analysis": "means"} | question, plots=not own)
         if own and factor in repeated:
-            named = replace(compared.covariance, basis=" on paired t tests")
+            named = replace(compared.covariance, method_phrase=" on paired t tests")
             asked = {"analysis": "posthoc", "methods": ["bonferroni"]} | question
             writer.ask(replace(compared, covariance=named), asked)
         elif own:

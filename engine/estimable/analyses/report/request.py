@@ -1,5 +1,7 @@
 """A report's request: one model, and the questions to put to it."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,12 +13,15 @@ from estimable.analyses.contrasts import contrasts
 from estimable.analyses.diagnostics import diagnostics
 from estimable.analyses.means import means
 from estimable.analyses.posthoc import posthoc
-from estimable.analyses.predict import predict
+from estimable.analyses.predict import note_strays, predict
 from estimable.analyses.regression import regression
 from estimable.analyses.trend import trend
 from estimable.core import limits
 from estimable.core.analysis import Analysis
+from estimable.core.context import Context
 from estimable.core.dataset import Dataset
+from estimable.core.errors import Refusal
+from estimable.core.factor import Factor
 from estimable.core.request import Fields, OneOrMore
 from estimable.models.request import GroupsRequest, ModelRequest
 
@@ -78,6 +83,12 @@ class ReportRequest(GroupsRequest):
         return (
             self.plots or not asked.isdisjoint(["predict", "diagnostics"]) or super().encodes_rows()
         )
+
+    def remark_on_splits(self, cells: Mapping[str, Factor], context: Context) -> None:
+        for section in self.sections or ():
+            if source := vars(section).get("new_data"):
+                with suppress(Refusal):  # it fails its own section
+                    note_strays(self, source, cells, context)
 
     def cost(self, data: Dataset) -> float:
         count = len(self.sections or range(_GUIDED_SECTIONS))

@@ -104,7 +104,7 @@ def _method_name(test: Decision, ss_type: int, fit: Fit) -> str:
         return "Welch's F test"
     if test.method == "greenhouse_geisser":
         return f"F test with Greenhouse-Geisser ε = {test.epsilon:.2f}"
-    return f"Type {'I' * ss_type} {fit.term_test_name}{fit.basis}"
+    return f"Type {'I' * ss_type} {fit.term_test_name}{fit.method_phrase}"
 
 
 def _regression(
@@ -112,7 +112,7 @@ def _regression(
 ) -> Iterator[str]:
     rows = [row for row in _rows(result, "coefficients") if among is None or row["term"] in among]
     rows = [row for row in rows if row["term"] != "(Intercept)"] or rows
-    method = f"Wald test{fit.basis}"
+    method = f"Wald test{fit.method_phrase}"
     if request.interval == "profile" and not fit.assumes_normality:
         method += "; profile-likelihood interval"
     for row in rows[:_MOST_ITEMS]:
@@ -199,12 +199,12 @@ def _comparison_name(method: str, request: Any, fit: Fit) -> str:
         return name
     if method == "dunnett" and request.alternative != "two_sided":
         name = "Dunnett's one-sided test"
-    return name + fit.basis
+    return name + fit.method_phrase
 
 
 def _contrasts(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     adjusted, asked = request.adjust != "none", {own.name: own for own in request.contrasts}
-    test = "Welch's test" if request.unequal_variances else f"Wald test{fit.basis}"
+    test = "Welch's test" if request.unequal_variances else f"Wald test{fit.method_phrase}"
     singles, joint = _rows(result, "contrasts"), _rows(result, "joint")
     for row in singles[:_MOST_TESTS]:
         (value,), alternative = asked[row["name"]].values(), asked[row["name"]].alternative
@@ -222,7 +222,7 @@ def _contrasts(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 
 
 def _trend(result: Result, request: Any, fit: Fit) -> Iterator[str]:
-    basis = " with Welch's df" if request.unequal_variances else fit.basis
+    basis = " with Welch's df" if request.unequal_variances else fit.method_phrase
     for row in _rows(result, "trend"):
         if row["kind"] == "unweighted":
             shape = _SHAPES.get(row["degree"], f"degree-{row['degree']}")

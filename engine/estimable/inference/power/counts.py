@@ -10,13 +10,13 @@ from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.questions import PlannedPairs, Verdicts
-from estimable.inference.resampling.products import RowProducts
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_model
 from estimable.models.generalized.batched import BatchFits, score_batch, scoring_steps, with_ridge
 from estimable.models.generalized.working import WorkingRows
 from estimable.models.request import ModelOptions
 from estimable.numerics.distributions import f_tail
+from estimable.numerics.row_products import RowProducts
 
 _ITERATIONS = 60
 _CONVERGED = 1e-11  # in units of deviance

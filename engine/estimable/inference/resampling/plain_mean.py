@@ -24,7 +24,7 @@ class PlainMean:
     @classmethod
     def of(cls, model: Model, plan: ResamplingPlan) -> "PlainMean | None":
         """None without crossed factors, or for outcomes that have no mean."""
-        return cls(model, plan) if plan.crossed and not model.outcome_factors else None
+        return cls(model, plan) if plan.crossed and not model.is_multinomial else None
 
     def resampler(self) -> Resampler | None:
         """None where the request's own statistic is this one."""

@@ -1,44 +1,16 @@
-"""Cross-products of one tall matrix under many sets of row weights."""
+"""The basis of a fit in blocks of rows, and the inverses of its reweighted cross-products."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 
 import numpy as np
 
-from estimable.core.arrays import Floats, Ints, stretches
+from estimable.core.arrays import Floats, stretches
 from estimable.core.records import cached_property
+from estimable.numerics.row_products import NARROW, RowProducts
 
 _HELD_ROWS, _PASSING_ROWS = 2_048, 16_384  # in a block
-_NARROW = 32
 _HELD_VALUES = 30_000_000
 _RIDGE, _NULL, _SUSPECT = 1e-13, 1e-12, 1e5
-
-
-class RowProducts:
-    """With few columns, their products in pairs make all replicates one matrix product."""
-
-    def __init__(self, basis: Floats) -> None:
-        """(rank, rows)."""
-        self.basis = basis
-
-    def gram(self, weights: Floats) -> Floats:
-        """(replicates, rank, rank) from (replicates, rows)."""
-        if len(self.basis) > _NARROW:
-            return np.array([(self.basis * own) @ self.basis.T for own in weights])
-        return (weights @ self._pairs.T)[:, _pair_indices(len(self.basis))[2]]
-
-    def forms(self, matrices: Floats) -> Floats:
-        """(replicates, rows): q'Mq for each symmetric M and each row q."""
-        if len(self.basis) > _NARROW:
-            return np.array([np.einsum("ij,ij->j", m @ self.basis, self.basis) for m in matrices])
-        first, second, _ = _pair_indices(len(self.basis))
-        forms: Floats = (matrices[:, first, second] * (1 + (first != second))) @ self._pairs
-        return forms
-
-    @cached_property
-    def _pairs(self) -> Floats:
-        first, second, _ = _pair_indices(len(self.basis))
-        return self.basis[first] * self.basis[second]
 
 
 class BasisBlock(RowProducts):
@@ -55,7 +27,7 @@ class BasisBlocks:
     def __init__(self, columns: Callable[[slice], Floats], n_rows: int, rank: int) -> None:
         """`columns` gives (rank + 1, rows): the basis, and one more column for the caller."""
         self.columns, self.n_rows, self.rank = columns, n_rows, rank
-        values = n_rows * (rank + 1) * (1 + rank / 2 * (rank <= _NARROW))
+        values = n_rows * (rank + 1) * (1 + rank / 2 * (rank <= NARROW))
         self.is_held = values <= _HELD_VALUES
 
     def __iter__(self) -> Iterator[BasisBlock]:
@@ -87,11 +59,3 @@ def errors_from(matrix: Floats, covariances: Floats) -> Floats:
     """(replicates, functions): the standard errors of the rows of `matrix`."""
     errors: Floats = np.sqrt(np.einsum("bij,ij->bi", matrix @ covariances, matrix).clip(min=0))
     return errors
-
-
-@cache
-def _pair_indices(rank: int) -> tuple[Ints, Ints, Ints]:
-    first, second = np.triu_indices(rank)
-    place = np.empty((rank, rank), dtype=np.intp)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    return first, second, place

@@ -106,8 +106,8 @@ def summarize(
 def _rests_on_lone_row(statistics: Statistics) -> Bools:
     """A row that is fitted exactly has no residual to tell its variance."""
     fit, matrix = statistics.fit, statistics.whitened
-    has_one_predictor = not fit.model.random and not fit.model.outcome_factors
-    if not (has_one_predictor and (rows := fit.leverage() > FULL_LEVERAGE).any()):
+    has_plain_leverage = not (fit.model.random or fit.model.is_multinomial)
+    if not (has_plain_leverage and (rows := fit.leverage() > FULL_LEVERAGE).any()):
         return np.zeros(len(matrix), dtype=bool)
     basis = fit.model.times(fit.solution.inverse, rows)
     return row_norms(matrix @ (basis.T / row_norms(basis))) > _ROUNDING * row_norms(matrix)

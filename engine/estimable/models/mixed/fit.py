@@ -37,7 +37,7 @@ from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import back_solve, invert
 
 _NO_ERROR_DF = 1e-3
-_BASES = {
+_PHRASES = {
     "satterthwaite": " with Satterthwaite's df",
     "kenward_roger": " by Kenward-Roger",
     "asymptotic": "",
@@ -72,8 +72,8 @@ class MixedFit(Fit):
         return False
 
     @property
-    def basis(self) -> str:
-        return _BASES[self.model.options.df_method]
+    def method_phrase(self) -> str:
+        return _PHRASES[self.model.options.df_method]
 
     @property
     def term_test_name(self) -> str:
