@@ -119,3 +119,13 @@ def test_refusals(readings, fields, code):
     with pytest.raises(Refusal) as refusal:
         calibrate(X + NOISE, *readings, **fields)
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize("replicates", [10_000, 50_000])
+def test_rounding_is_no_lack_of_fit(replicates):
+    errors = np.random.default_rng(0).normal(size=(6, replicates))
+    errors -= errors.mean(axis=1, keepdims=True)
+    x = np.arange(1.0, 7).repeat(replicates)
+    frame = pd.DataFrame({"x": x, "y": 100 + 1.5 * x + 1e-11 * errors.ravel()})
+    answer = analyse("calibration", frame, response="y", concentration="x")
+    assert answer["tests"].p_value[0] > 0.99

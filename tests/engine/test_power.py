@@ -310,3 +310,8 @@ def test_a_pair_that_needs_an_empty_cell_has_no_power():
 def test_what_cannot_be_simulated_is_refused(fields, words):
     with pytest.raises(Refusal, match=words):
         simulated(**NORMAL | fields)
+
+
+def test_a_power_below_alpha_is_reached_at_once_even_against_the_alternative():
+    answer = analyse("power", test="z", alpha=0.9, alternative="less", effect_size=0.2, power=0.01)
+    assert answer["result"].n.tolist() == [2]

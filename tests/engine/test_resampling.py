@@ -19,7 +19,7 @@ from estimable.inference.resampling.responses import simulator
 from estimable.inference.resampling.schemes import plan_for
 from estimable.inference.resampling.statistics import of_coefficients
 from estimable.models.fitting import fit_request
-from estimable.numerics import replicates
+from estimable.numerics import replicates, row_products
 
 
 def made_up(n=60, seed=0):
@@ -93,11 +93,11 @@ def test_batched_refits_are_plain_refits(model, clusters):
     assert_allclose(batched, Refits(statistics, True)(samples), rtol=2e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("setting", [{}, {"_NARROW": 0}, {"_HELD_VALUES": 0}])
+@pytest.mark.parametrize("setting", [None, (row_products, "NARROW"), (products, "_HELD_VALUES")])
 @pytest.mark.parametrize("clusters", [[], ["pen"]])
 def test_many_rows_give_the_same_however_they_are_held(monkeypatch, setting, clusters):
-    for name, value in setting.items():
-        monkeypatch.setattr(products, name, value)
+    if setting:
+        monkeypatch.setattr(*setting, 0)
     scheme = "auto" if clusters else "case"
     statistics, plan = prepared(
         made_up(17_000), formula="y ~ x + b", scheme=scheme, clusters=clusters

@@ -199,3 +199,14 @@ def test_a_weightless_group_leaves_the_others_their_means(n):
     with np.errstate(invalid="ignore"):
         found = summarize(y, group, 3, np.where(group == 0, 0.0, 1.0))
     np.testing.assert_allclose(found.mean, [np.nan, y[group == 1].mean(), 50.5])
+
+
+@pytest.mark.parametrize("n", [600, 200_000])
+@pytest.mark.parametrize("seed", range(4))
+def test_pairs_that_differ_by_the_rounding_of_rare_large_values_have_no_test(n, seed):
+    y = np.exp(3 * np.random.default_rng(seed).normal(size=n))
+    y[::2] = 0
+    frame = pd.DataFrame({"y": y, "z": y * 0.1 * 10})
+    answer = analyse("t-test", frame, response="y", paired_with="z")
+    assert answer["test"].p_value.isna().all()
+    assert "zero_variance" in [note.code for note in answer.notes]

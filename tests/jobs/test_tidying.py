@@ -8,7 +8,7 @@ import pytest
 
 from estimable_app.jobs import files
 from estimable_app.jobs.service import Jobs
-from estimable_app.storage import writer
+from estimable_app.storage import opened
 from estimable_app.storage.ids import new_id
 from jobs.by_hand import finish, succeeded
 from jobs.cluster import ASYNC, until
@@ -47,7 +47,7 @@ def test_a_job_killed_while_it_reads_leaves_no_copy_of_its_file(idle, tmp_path, 
         raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(writer, "write_file", die)
+        patch.setattr(opened, "read_file", die)
         patch.setattr("shutil.rmtree", lambda *_, **__: None)
         finish(client, id)
     (copy,) = copies

@@ -157,7 +157,7 @@ def calibration(request: CalibrationRequest, data: Dataset, context: Context) ->
     """Fit a standard curve, and read concentrations from it."""
     curve = _fit_curve(request, data, context)
     fit, nominal = curve.fit, curve.standards
-    test = lack_of_fit(fit.model, fit.solution, context)
+    test = lack_of_fit(fit.model, fit.solution, fit.residuals, context)
     rows, back = fit.model.frame.row_numbers(), curve.invert(fit.model.y)
     _note_unreached([f"row {row}" for row in rows[np.isnan(back)].tolist()], context)
     unknowns = request.unknowns if isinstance(request.unknowns, list) else None

@@ -13,8 +13,10 @@ from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
 from estimable.numerics.groups import summarize
 from estimable.numerics.least_squares import Solution, solve
+from estimable.numerics.sums import sum_by_group
 
 _ALL_ALIKE = 1e-9
+_COEFFICIENT_NOISE = 16 * EPSILON
 
 
 def _magnitude(values: Floats) -> float:
@@ -37,7 +39,9 @@ def breusch_pagan(model: Model, residuals: Floats) -> Test | None:
     return Test(model.n * explained / total / df if varies else nan, df, inf)
 
 
-def lack_of_fit(model: Model, solution: Solution, context: Context) -> Test | None:
+def lack_of_fit(
+    model: Model, solution: Solution, residuals: Floats, context: Context
+) -> Test | None:
     """The means of rows with equal predictors against the pure error among them."""
     codes, count = model.cells.codes, model.cells.count
     for name in model.design.covariate_columns:
@@ -54,8 +58,11 @@ def lack_of_fit(model: Model, solution: Solution, context: Context) -> Test | No
     if not solution.rank < count < model.n:
         return None
     size = _magnitude(model.y) if model.design.offsets else 0.0
-    pure = float(summarize(model.target, codes, count, model.weights, size).sum_sq.sum())
-    lacking = max(solution.residual_sum_sq - pure, 0.0)
+    groups = summarize(model.target, codes, count, model.weights, size)
+    weighted = residuals if model.weights is None else residuals * model.weights
+    (totals,) = sum_by_group(lambda rows, _: [(weighted[rows],)], codes, count)
+    lacking, pure = float(totals.dot(totals / groups.weight)), float(groups.sum_sq.sum())
+    lacking *= sqrt(lacking) > _COEFFICIENT_NOISE * solution.size
     df, df_error = count - solution.rank, model.n - count
     if not pure:
         context.note("zero_variance", "All replicates agree exactly, so lack of fit has no test.")

@@ -132,7 +132,7 @@ class LinearFit(Fit):
     def checks(self, context: Context) -> dict[str, Test]:
         found = {
             "breusch_pagan": breusch_pagan(self.model, self.scaled_residuals),
-            "lack_of_fit": lack_of_fit(self.model, self.solution, context),
+            "lack_of_fit": lack_of_fit(self.model, self.solution, self.residuals, context),
         }
         return {name: test for name, test in found.items() if test}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats, Ints
 from estimable.core.records import cached_property, record
-from estimable.numerics.sums import SAMPLE_ROWS, Product, Terms, sum_by_group, sum_sample
+from estimable.numerics.sums import Product, Terms, sum_by_group, sum_sample
 
 _BITS_SPARED = 3
 _MANY_ROWS = 32_768
@@ -74,9 +74,12 @@ def summarize_pairs(first: Floats, second: Floats) -> tuple[Groups, Groups]:
         return sums.reshape(3, -1).T
 
     origin = np.concatenate([_origins(own, codes, 1) for own in samples])
-    a, b = (own[:: 1 + len(own) // SAMPLE_ROWS] for own in (first, second))
-    found = _about(origin, sums_about, np.array([0, 0, sqrt((a.dot(a) + b.dot(b)) / len(a))]))
-    return found.take(slice(2)), found.take(slice(2, 3))
+    found = _about(origin, sums_about, 0.0)
+    shown, differences = found.take(slice(2)), found.take(slice(2, 3))
+    size = sqrt((shown.mean**2 + shown.sum_sq / shown.count).sum())
+    if differences.sum_sq[0] <= _rounding(differences.weight, differences.mean, size)[0]:
+        differences.sum_sq[0] = 0
+    return shown, differences
 
 
 def _origins(values: Values, codes: Ints, n_groups: int) -> Floats:
@@ -120,9 +123,13 @@ def _about(origin: Floats, sums_about: Callable[[Floats], Floats], size: Floats 
         correction, origin = shift - (mean - origin), np.where(weight > 0, mean, origin)
         if not np.count_nonzero(sum_sq * 2**_BITS_SPARED < squares):
             break
-    noise = weight * (2 * EPSILON * (np.abs(mean) + size)) ** 2 + count * EPSILON * squares
-    sum_sq[sum_sq <= noise] = 0
+    sum_sq[sum_sq <= _rounding(weight, mean, size) + count * EPSILON * squares] = 0
     return Groups(count, weight, mean, correction, sum_sq)
+
+
+def _rounding(weight: Floats, mean: Floats, size: Floats | float) -> Floats:
+    """The sum of squares that storing the values, or their operands, may give."""
+    return weight * (2 * EPSILON * (np.abs(mean) + size)) ** 2
 
 
 def standardized_moments(values: Floats, codes: Ints, groups: Groups, unit: Floats) -> Floats:

@@ -9,9 +9,7 @@ import numpy as np
 
 from estimable.core.arrays import Floats, Ints, dot, stretches
 
-SAMPLE_ROWS = 512
-
-_FEW_ROWS = 4_096
+_SAMPLE_ROWS, _FEW_ROWS = 512, 4_096
 _BLOCK_ROWS = 131_072  # these passes are too short for threads to pay
 _ROWS_PER_GROUP = 16
 _RUNS, _INDICATED_GROUPS = 16, 3
@@ -32,7 +30,7 @@ def sum_by_group(terms: Terms, codes: Ints, n_groups: int) -> Floats:
 
 def sum_sample(terms: Terms, codes: Ints, n_groups: int) -> Floats:
     """The same, of evenly spread rows that are enough to show each group."""
-    step = 1 + len(codes) // max(SAMPLE_ROWS, _ROWS_PER_GROUP * n_groups)
+    step = 1 + len(codes) // max(_SAMPLE_ROWS, _ROWS_PER_GROUP * n_groups)
     return _sums(terms, slice(0, None, step), codes, n_groups)
 
 

@@ -52,6 +52,7 @@ class PlannedTest(ABC):
     def size_for(self, effect: float, power: float) -> int:
         """The smallest n that reaches the power."""
         rough, step = self._rough_size(effect, power) if effect else inf, 1
+        rough = rough if power > self.alpha else 0  # or even a falling power may reach it
         low = high = ceil(max(rough, self.fewest)) if rough < MOST_UNITS else MOST_UNITS
         while self.power(high, effect) < power:
             if high == MOST_UNITS:
