@@ -27,6 +27,7 @@ Censored = Literal["drop", "limit", "half_limit", "zero"]
 
 SUMMARY_COLUMNS = ("n", "mean", "sd")
 
+_NO_TIE = ("", "")  # a number in its shortest form is the only level of its value
 _SHARE_OF_LIMIT = {"limit": 1.0, "half_limit": 0.5, "zero": 0.0}
 
 
@@ -219,7 +220,7 @@ class Dataset:
             order[names[i]] = (
                 0 if is_number else 1,
                 values[i] if is_number else 0,
-                natural_order(names[i]) if sort else i,
+                (_NO_TIE if shorten else natural_order(names[i])) if sort else i,
             )
         levels = sorted(order, key=order.__getitem__)
         code = {level: i for i, level in enumerate(levels)}
