@@ -32,7 +32,8 @@ class Race:
     also: dict = field(default_factory=dict)
     """Further targets against single peers."""
     turn: float = 0
-    """Seconds for which a turn repeats its runner: a short call is slow just after a pause."""
+    """Seconds for which a turn repeats its runner: a call is slow just after a pause, in which
+    the processor has idled and a virtual machine may have taken its memory back."""
 
 
 @dataclass

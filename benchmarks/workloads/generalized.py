@@ -51,7 +51,8 @@ def logistic(service, r):
     rng, frame, eta = _data(7)
     y = (rng.random(ROWS) < 1 / (1 + np.exp(-eta))).astype(float)
     peers = _peers(frame, y, partial(LogisticRegression, C=np.inf), "binomial")
-    yield Race("logistic", _ours(service, frame, y, family="binomial"), peers, 3, 3, AGREEMENT)
+    ours = _ours(service, frame, y, family="binomial")
+    yield Race("logistic", ours, peers, target=3, tolerance=AGREEMENT, turn=2)
 
 
 def families(service, r):

@@ -30,7 +30,7 @@ def crossed(service, r):
     ours, lmer_test = _mixed(service, r, frame, formula)
     coded = frame.astype(dict.fromkeys(["s", "d", "dept"], "category"))
     peers = {"mixedlm": lambda: mixedlm.lmer(formula, coded).beta, "lmerTest": lmer_test}
-    yield Race("crossed", ours, peers, target=5, rounds=3, tolerance=1e-4, also={"lmerTest": 15})
+    yield Race("crossed", ours, peers, 5, rounds=3, tolerance=1e-4, also={"lmerTest": 15}, turn=2)
 
 
 def slopes(service, r):

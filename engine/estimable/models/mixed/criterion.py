@@ -121,6 +121,11 @@ class Point:
     def covariances(self) -> list[Floats]:
         return [(axes * values) @ axes.T for values, axes in self.spectra]
 
+    def leave(self) -> None:
+        """Give up the large matrices that can be derived again, for the next point to use."""
+        for name in "_inverse", "_sandwiches", "_leading":
+            vars(self).pop(name, None)
+
     def residualized(self, start: int, stop: int | None = None) -> Floats:
         """c such that V₁⁻¹Wc are these columns of W, with all before `start` projected out."""
         columns = self.factor[:start, start:stop]
@@ -186,14 +191,17 @@ class Point:
             both = self._sandwich(one_way + one_way.mT)
             matrix[a, b] += np.einsum("ij,ji->", solved[a], solved[b]) - np.vdot(inverse, both)
             matrix[b, a] = matrix[a, b]
-        left = np.eye(m) - inverse[:m, :m]
-        spread = [term.repeat(change, left) for term, change in self._crossed_changes]
-        for b, (term, change) in enumerate(self._crossed_changes, count):
+        crossed = self._crossed_changes
+        for b, (term, change) in enumerate(crossed, count):
             weighed = term.repeat(change, inverse[:m])
-            matrix[b, : b + 1] = matrix[: b + 1, b] = [
-                *(np.vdot(part[:m], weighed) for part in solved),
-                *(np.einsum("ij,ji->", a, spread[b - count]) for a in spread[: b - count + 1]),
-            ]
+            matrix[b, :count] = matrix[:count, b] = [np.vdot(part[:m], weighed) for part in solved]
+        solved.clear()
+        left = -inverse[:m, :m]
+        left[np.arange(m), np.arange(m)] += 1
+        spread = [term.repeat(change, left) for term, change in crossed]
+        for a, b in combinations_with_replacement(range(len(crossed)), 2):
+            trace = np.einsum("ij,ji->", spread[a], spread[b])
+            matrix[count + a, count + b] = matrix[count + b, count + a] = trace
         return matrix
 
     @cached_property

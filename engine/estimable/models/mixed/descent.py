@@ -77,6 +77,8 @@ def descend(point: Point, known: Sequence[Point] = ()) -> Point:
         for optimum in known:
             if gain < 1e-2 and abs(point.deviance - gain / 2 - optimum.deviance) < gain / 4:
                 return optimum
+        if is_large(problem):
+            point.leave()
         trial = _line_search(point, step, slack=_ROUNDING * (gain < _ROUNDING))
         if trial is None:
             break
