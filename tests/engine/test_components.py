@@ -353,3 +353,19 @@ def test_levels_that_differ_only_in_case_are_noted(method):
     data = pd.DataFrame({"lot": list("AAaaBB"), "y": [1.0, 2, 5, 7, 3, 4]})
     answer = analyse("variance-components", data, formula="y ~ (1|lot)", method=method)
     assert "similar_levels" in {note.code for note in answer.notes}
+
+
+def test_the_origin_of_a_timestamp_changes_no_component():
+    random, group = np.random.default_rng(1), np.arange(30) % 6
+    time = random.normal(size=30) + 1.7e9
+    y = random.normal(size=30) + 1e7 * random.normal(size=6)[group]
+    far, near = (
+        analyse(
+            "variance-components",
+            pd.DataFrame({"y": y, "x": x, "lot": group}),
+            formula="y ~ x + (1|lot)",
+            method="anova",
+        )["components"].variance
+        for x in (time, time - 1.7e9)
+    )
+    np.testing.assert_allclose(far, near, rtol=1e-7)

@@ -33,6 +33,9 @@ class VarianceComponentsRequest(ModelRequest):
     def shows_coefficients(self) -> bool:
         return False
 
+    def shows_intercept(self) -> bool:
+        return False
+
     def cost(self, data: Dataset) -> float:
         (formula,) = self.formulas_to_fit()
         effects = self.plots or "effects" in (self.tables or ())

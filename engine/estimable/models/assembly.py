@@ -79,7 +79,8 @@ class Assembly:
             factor, *outer = (own for own in line if isinstance(own, Categorical))
             learned[child] = factor.nested(outer, self.frame, bool(factor.options.nested_in))
         if movable and not self.options.shows_coefficients():
-            for variable in {v for term in terms if len(term) > 1 for v in term}:
+            least = 2 if self.options.shows_intercept() else 1
+            for variable in {v for term in terms if len(term) >= least for v in term}:
                 if isinstance(covariate := learned[variable], Covariate):
                     learned[variable] = self._near_zero(covariate, terms)
         return Design.of(

@@ -71,6 +71,10 @@ class ModelOptions(FactorRequest):
         """If not, the model may be fitted in whatever coordinates are most exact."""
         return True
 
+    def shows_intercept(self) -> bool:
+        """If not, nor any test of it, even a covariate in no product may move its origin."""
+        return True
+
     def named_factors(self) -> list[str]:
         """The columns that some field of the request makes factors."""
         return list(self.factors)
