@@ -136,6 +136,23 @@ def test_each_split_predicts_its_own_new_rows_if_it_has_any():
     assert [(note.code, note.split) for note in answer.notes] == [("no_new_rows", "a1")]
 
 
+def test_new_rows_go_to_splits_that_only_their_spelling_tells_apart():
+    data = pd.DataFrame({"lot": ["1.1", "1.1", "1.10", "1.10"], "y": [1, 3, 11, 13]})
+    fields = {
+        "formula": "y ~ 1",
+        "split_by": "lot",
+        "factors": {"lot": {"levels": data.lot[1:3].tolist()}},
+    }
+    answer = analyse(
+        "predict", data, **fields, new_data=pd.DataFrame({"lot": ["1.10", "1.1", "2"]})
+    )
+    found = answer["predictions"].sort_values("row")
+    assert list(found.split) == ["1.10", "1.1"]
+    assert_allclose(found.estimate, [12, 2])
+    (note,) = answer.notes
+    assert note.code == "no_split" and "1 of 3" in note.message
+
+
 def test_a_report_notes_new_rows_of_no_split():
     section = {"analysis": "predict", "new_data": {"columns": {"a": ["a0", "a9"]}}}
     answer = analyse("report", sample(), formula="y ~ 1", split_by="a", sections=section)

@@ -122,7 +122,7 @@ def note_strays(
     if not (names := [name for name in cells if name in new.columns]):
         return
     known = set(_levels_by_row(cells[name] for name in names))
-    asked = _levels_by_row(map(new.factor, names))
+    asked = _levels_by_row(new.as_found(name, request.declared_levels(name)) for name in names)
     if strays := {row: cell for row, cell in enumerate(asked, 1) if cell not in known}:
         labels = [":".join(level or "(missing)" for level in cell) for cell in strays.values()]
         context.note(
@@ -145,7 +145,9 @@ def _levels_by_row(factors: Iterable[Factor]) -> Iterator[tuple[str | None, ...]
 def _of_this_split(new: Dataset, request: PredictRequest, own: Dataset) -> Dataset:
     for name in request.split_by:
         if name in new.columns:  # then each split predicts its own rows
-            factor, level = new.factor(name), own.factor(name).take(slice(1)).names()[0]
+            declared = request.declared_levels(name)
+            factor = new.as_found(name, declared)
+            (level,) = own.factor(name, declared).take(slice(1)).names()
             code = factor.levels.index(level) if level in factor.levels else len(factor.levels)
             new = new.take(np.flatnonzero(factor.codes == code))
     return new

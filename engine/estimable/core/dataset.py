@@ -96,12 +96,15 @@ class Dataset:
 
         Without `sort`, texts may stay as they came, which spares seconds for a million ids.
         """
+        factor = self.as_found(name, levels, sort)
+        return factor if levels is None else self._declare(name, factor, levels)
+
+    def as_found(self, name: str, levels: Sequence[Level] | None, sort: bool = True) -> Factor:
+        """The cells are read as the declared levels say, but need not be among them."""
         column = self.columns[name]
         if isinstance(column, NumberColumn):
-            factor = Factor.of_numbers(self.numbers(name).values)
-        else:
-            factor = self._text_factor(name, column, levels or (), sort)
-        return factor if levels is None else self._declare(name, factor, levels)
+            return Factor.of_numbers(self.numbers(name).values)
+        return self._text_factor(name, column, levels or (), sort)
 
     def merged_texts(self, name: str, levels: Sequence[Level] | None) -> list[str]:
         """Those that `factor` takes for one level with another."""
@@ -236,7 +239,13 @@ class Dataset:
             )
 
     def _declare(self, name: str, factor: Factor, levels: Sequence[Level]) -> Factor:
-        names = [find_level(level, factor.levels) or level_name(level) for level in levels]
+        # Texts are as they were written: where 1.10 does not occur, it is still not 1.1.
+        spelled = set(levels) if isinstance(self.columns[name], TextColumn) else ()
+        found = [find_level(level, factor.levels) for level in levels]
+        names = [
+            own if own and not (own in spelled and isinstance(level, str)) else level_name(level)
+            for level, own in zip(levels, found, strict=True)
+        ]
         code = {level: i for i, level in enumerate(names)}
         if len(code) < len(names):
             raise Refusal("invalid_request", f"The `levels` of {quote(name)} repeat a level.")
