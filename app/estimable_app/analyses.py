@@ -3,8 +3,9 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyio import to_thread
 from starlette.requests import ClientDisconnect, Request
@@ -23,7 +24,7 @@ from estimable_app.jobs.service import Jobs
 from estimable_app.renderings import Rendering
 from estimable_app.responses import is_large, respond_apart
 from estimable_app.settings import Settings
-from estimable_app.sources import sources_of
+from estimable_app.sources import Sources, WouldWait, sources_of
 from estimable_app.submissions import Answer, Submission, Work, prepare
 from estimable_app.turns import Kind, in_turn, reading
 
@@ -56,7 +57,13 @@ def route_for(analysis: Analysis[Any], settings: Settings) -> Route:
 
 
 class _TooLong(Exception):
-    """The first parts show that the estimate was too low."""
+    """By the estimate, or by the time that the first parts take, it is work for a job."""
+
+
+class _Prepared(NamedTuple):
+    submission: Submission
+    cost: float
+    kind: Kind
 
 
 @dataclass(slots=True)
@@ -69,31 +76,39 @@ class _Call:
 
     async def directly(self) -> Response | None:
         """On the event loop or in a thread. None if it is too long for either."""
-        is_light = self.body.is_light
-        if is_light:
-            submission, cost = self._prepare()
-        else:
-            submission, cost = await in_turn(self.request, reading(self.body.size), self._prepare)
-        if cost > _ESTIMATE_MARGIN * self.settings.direct_seconds:
-            return None
-        is_drawn = submission.request.plots or self.rendering.format.is_slow
-        is_lengthy = submission.is_split or is_drawn
-        # A loop that never rests would starve the threads, so short work joins their line.
-        is_crowded = self.request.app.state.turns.have_brief_work
-        if is_light and cost < _SHORT_SECONDS and not (is_lengthy or is_crowded):
-            return self.rendering.respond(submission.answer())
-
-        def respond() -> Response | Answer:
-            answer = submission.answer(self._map_briefly)
-            return answer if is_large(answer, self.rendering) else self.rendering.respond(answer)
-
-        kind: Kind = "long" if cost > _BRIEF_SECONDS or is_lengthy else "brief"
+        request = self.request
         with suppress(_TooLong):
-            found = await in_turn(self.request, kind, respond)
+            found: Response | Answer | _Prepared | None = self._on_loop()
+            if found is None:
+                found = await in_turn(request, reading(self.body.size), self._answer_if_brief)
+            if isinstance(found, _Prepared):
+                found = await in_turn(request, found.kind, partial(self._answer, found.submission))
             if isinstance(found, Response):
                 return found
-            return await respond_apart(self.request, found, self.rendering.analysis)
+            return await respond_apart(request, found, self.rendering.analysis)
         return None
+
+    def _on_loop(self) -> Response | _Prepared | None:
+        """As far as it gets without holding up other requests."""
+        if not self.body.is_light:
+            return None
+        with suppress(WouldWait):
+            submission, cost, kind = self._prepare(sources_of(self.request, may_wait=False))
+            # A loop that never rests would starve the threads, so short work joins their line.
+            is_crowded = self.request.app.state.turns.have_brief_work
+            if kind == "brief" and cost < _SHORT_SECONDS and not is_crowded:
+                return self.rendering.respond(submission.answer())
+            return _Prepared(replace(submission, sources=sources_of(self.request)), cost, kind)
+        return None
+
+    def _answer_if_brief(self) -> Response | Answer | _Prepared:
+        """In the thread that has read the data, as each change of thread costs as much as a fit."""
+        prepared = self._prepare(sources_of(self.request))
+        return self._answer(prepared.submission) if prepared.kind == "brief" else prepared
+
+    def _answer(self, submission: Submission) -> Response | Answer:
+        answer = submission.answer(self._map_briefly)
+        return answer if is_large(answer, self.rendering) else self.rendering.respond(answer)
 
     async def as_job(self) -> Response:
         jobs, wishes = await jobs_of(self.request), self.wishes
@@ -129,12 +144,16 @@ class _Call:
                 with suppress(Refusal):  # it would expire
                     await to_thread.run_sync(jobs.delete, record.owner, record.id)
 
-    def _prepare(self) -> tuple[Submission, float]:
-        submission = prepare(self.rendering.analysis, self.body, sources_of(self.request))
+    def _prepare(self, sources: Sources) -> _Prepared:
+        submission = prepare(self.rendering.analysis, self.body, sources)
         cost, focused = submission.cost(), self.rendering.focus(submission.request)
         if focused is not submission.request:
             submission = replace(submission, request=focused)
-        return submission, cost
+        is_drawn = focused.plots or self.rendering.format.is_slow
+        if cost > _ESTIMATE_MARGIN * self.settings.direct_seconds:
+            raise _TooLong
+        is_long = cost > _BRIEF_SECONDS or submission.is_split or is_drawn
+        return _Prepared(submission, cost, "long" if is_long else "brief")
 
     def _map_briefly(self, work: Work, count: int) -> list[Any]:
         parts, start, most = [], time.monotonic(), self.settings.direct_seconds
@@ -154,7 +173,8 @@ class _Call:
         if key and (first := jobs.recall(key)):
             return first
         if self.wishes.needs_job and body.size < _CHECKED_AT_ONCE_BYTES:
-            self._prepare()  # a mistake is refused now, and makes no job
+            with suppress(_TooLong):
+                self._prepare(sources)  # a mistake is refused now, and makes no job
         return jobs.submit(name, body, query, sources, key)
 
 

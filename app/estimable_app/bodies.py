@@ -32,9 +32,7 @@ class Body:
 
     @property
     def is_light(self) -> bool:
-        """Short, and with no file or stored data set to wait for."""
-        is_short = self.file is None and len(self.json) < _SMALL_BODY_BYTES
-        return is_short and b'"csv"' not in self.json and b'"dataset"' not in self.json
+        return self.file is None and len(self.json) < _SMALL_BODY_BYTES
 
     @property
     def size(self) -> int:

@@ -1,10 +1,12 @@
 """Child processes that talk in lines of JSON, and end when their parent does."""
 
 import json
+import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -15,12 +17,19 @@ class Child(subprocess.Popen[bytes]):
     Anyone can read a process's arguments, so settings and data are sent as messages.
     """
 
-    def __init__(self, arguments: list[str], answers: bool = False, is_quiet: bool = False) -> None:
+    def __init__(
+        self,
+        arguments: list[str],
+        answers: bool = False,
+        errors: IO[bytes] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(
             [sys.executable, "-P", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if answers else None,
-            stderr=subprocess.DEVNULL if is_quiet else None,
+            stderr=errors,
+            env={**os.environ, **(environment or {})},
         )
 
     def send(self, message: Any) -> None:
@@ -43,13 +52,11 @@ class Child(subprocess.Popen[bytes]):
         self.wait()
 
     def weight(self) -> int:
-        """Resident bytes, without mapped files: the system can take those back."""
-        weight = 0
-        for process in self._family():
-            with suppress(psutil.Error):
-                memory = process.memory_info()
-                weight += memory.rss - getattr(memory, "shared", 0)
-        return weight
+        """With its children. Finding them takes milliseconds."""
+        return sum(_resident_bytes(process.pid) for process in self._family())
+
+    def own_weight(self) -> int:
+        return _resident_bytes(self.pid)
 
     def _family(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
@@ -57,6 +64,14 @@ class Child(subprocess.Popen[bytes]):
                 process = psutil.Process(self.pid)
                 return [process, *process.children(recursive=True)]
         return []
+
+
+def _resident_bytes(process: int) -> int:
+    """Without mapped files: the system can take those back."""
+    with suppress(psutil.Error):
+        memory = psutil.Process(process).memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
+    return 0
 
 
 def from_parent() -> Any:

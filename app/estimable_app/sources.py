@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,10 @@ from estimable_app.storage.layout import FILE, Manifest, StoredTable
 from estimable_app.storage.store import DEFAULT_OWNER, Store
 
 NO_OPTIONS = ReadOptions()
+
+
+class WouldWait(Exception):
+    """The data are not at hand, and the caller is the event loop."""
 
 
 class Loaded(NamedTuple):
@@ -42,6 +47,7 @@ class Sources:
     owner: str = DEFAULT_OWNER
     fallback: "Sources | None" = None
     """For a job: its owner's data sets, behind those that it holds itself."""
+    may_wait: bool = True
 
     def load(self, source: Source, options: ReadOptions) -> Loaded:
         if source.dataset is not None:
@@ -52,6 +58,8 @@ class Sources:
 
     def find(self, id: str) -> tuple["Sources", Manifest]:
         """A data set's manifest, and which of the two holds it."""
+        if not (self.may_wait or self.store.is_at_hand(self.owner, id)):
+            raise WouldWait
         try:
             return self, self.store.manifest(self.owner, id)
         except Refusal as refusal:
@@ -72,24 +80,30 @@ class Sources:
 
     def file(self, content: bytes | Path, options: ReadOptions) -> Loaded:
         """A large one goes by way of the stored form, whose pages need not stay in memory."""
+        if not self.may_wait:
+            raise WouldWait
+        from estimable_app.reading.file import File
         from estimable_app.storage.opened import open_file
         from estimable_app.storage.writer import write_file
 
         with room_on_disk(), ExitStack() as afterwards:
-            folder = self.store.new_draft(self.owner)
-            afterwards.callback(shutil.rmtree, folder, ignore_errors=True)
-            path = content if isinstance(content, Path) else folder / FILE
-            if isinstance(content, bytes):
-                path.write_bytes(content)
+
+            @cache
+            def folder() -> Path:
+                draft = self.store.new_draft(self.owner)
+                afterwards.callback(shutil.rmtree, draft, ignore_errors=True)
+                return draft
+
             limits = self.store.settings, "max_unpacked_body_bytes"
-            with open_file(path, options, folder, *limits) as file:
+            with open_file(File(content, folder), options, *limits) as file:
                 if data := file.in_memory():
                     return Loaded(data, file.contents.ignored_rows)
-                write_file(file, folder)
-            table = StoredTable(file.contents, folder.joinpath)
+                write_file(file, folder())
+            table = StoredTable(file.contents, folder().joinpath)
             table.map_all()  # the mappings outlive the files
         return Loaded(table.data, file.contents.ignored_rows)
 
 
-def sources_of(request: Request) -> Sources:
-    return Sources(request.app.state.store, request.scope.get(OWNER, DEFAULT_OWNER))
+def sources_of(request: Request, may_wait: bool = True) -> Sources:
+    owner = request.scope.get(OWNER, DEFAULT_OWNER)
+    return Sources(request.app.state.store, owner, may_wait=may_wait)

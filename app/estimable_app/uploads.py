@@ -102,6 +102,7 @@ def store_upload(upload: Upload, sources: Sources) -> Manifest:
 
 
 def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
+    from estimable_app.reading.file import File
     from estimable_app.storage.opened import open_file
     from estimable_app.storage.writer import write_file, write_inline
 
@@ -125,7 +126,8 @@ def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
     with ThreadPoolExecutor(1) as helper:
         flushed = helper.submit(flush, path)  # the disk works while the file is parsed
         if source is None:
-            with open_file(path, options, upload.draft, settings, "max_unpacked_bytes") as file:
+            original = File(path, lambda: upload.draft)
+            with open_file(original, options, settings, "max_unpacked_bytes") as file:
                 write_file(file, upload.draft)
             contents = file.contents
         else:

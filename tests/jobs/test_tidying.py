@@ -42,8 +42,8 @@ def test_a_job_killed_while_it_reads_leaves_no_copy_of_its_file(idle, tmp_path, 
     body = SHORT | {"data": {"csv": "x,y\n1,2\n2,3\n3,5\n"}}
     id = client.post("/v1/anova", json=body, headers=ASYNC).json()["id"]
 
-    def die(path, *_):
-        copies.append(path)
+    def die(file, *_):
+        copies.append(file.path())
         raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

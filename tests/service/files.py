@@ -3,10 +3,13 @@
 import io
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from estimable_app.reading import clean, delimited
 
 ROOT = Path(__file__).parents[2]
 WELLS = (ROOT / "examples/wells.csv").read_bytes()
@@ -57,3 +60,7 @@ def workbook(*rows, change=lambda sheet: None):
         book.active.append(row)
     change(book.active)
     return written(book.save)
+
+
+def without_arrow(monkeypatch):
+    monkeypatch.setattr(delimited, "add_clean", Mock(side_effect=clean.NotClean))

@@ -69,6 +69,6 @@ def test_an_endless_line(client):
 
 def test_a_parser_that_never_ends_is_stopped(serve, monkeypatch, tmp_path):
     (program := tmp_path / "endless.py").write_text("import time; time.sleep(600)")
-    monkeypatch.setattr("estimable_app.reading.parser_process.__file__", str(program))
+    monkeypatch.setattr("estimable_app.reading.packages.PARSERS.program", str(program))
     reply = upload(serve(max_parser_seconds=0.05), workbook(["y"], [1]))
     assert_refused(reply, "too_large", "MAX_PARSER_SECONDS")

@@ -1,4 +1,4 @@
-"""Delimited text. Each case goes through the reader of small files and that of large ones."""
+"""Delimited text. Each case takes Python's reader, and Arrow's as a small and a large file."""
 
 import csv
 import io
@@ -7,15 +7,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from estimable_app.reading import coding, delimited, spool
-from service.files import analyse, assert_refused, columns, stored, upload
+from estimable_app.reading import clean, coding, spool
+from service.files import analyse, assert_refused, columns, stored, upload, without_arrow
 
 
-@pytest.fixture(autouse=True, params=["small", "large"])
+@pytest.fixture(autouse=True, params=["by_python", "small", "large"])
 def size(request, monkeypatch):
+    if request.param == "by_python":
+        without_arrow(monkeypatch)
     if request.param == "large":
-        monkeypatch.setattr(delimited, "LARGE_BYTES", 0)
-        monkeypatch.setattr(delimited, "BLOCK_BYTES", 48)
+        monkeypatch.setattr(clean, "BLOCK_BYTES", 48)
         monkeypatch.setattr(spool, "HELD_BYTES", 50)
         monkeypatch.setattr(coding, "_ROWS_PER_MERGE", 2)
         monkeypatch.setattr(coding, "_PARALLEL_ROWS", 2)

@@ -11,6 +11,7 @@ import pytest
 from vl_convert import vegalite_to_svg
 
 from estimable.catalog import CATALOG
+from estimable_app import helpers
 from estimable_app.renderings import drawing
 
 SHADED = {
@@ -22,12 +23,12 @@ SHADED = {
 
 @pytest.fixture(autouse=True)
 def without_drawers():
-    drawing.dismiss_drawers()
+    helpers.Helpers.dismiss_all()
 
 
 def drawer_after_a_plot():
     assert len(drawing.draw([SHADED])) == 1
-    (drawer,) = drawing._resting
+    (drawer,) = drawing.DRAWERS.resting
     return drawer
 
 
@@ -42,9 +43,9 @@ def test_a_drawing_leaves_room_for_a_wider_font():
 
 
 def test_a_failed_drawing_writes_nothing_to_the_log(capfd):
-    with pytest.raises(subprocess.CalledProcessError):
+    with pytest.raises(helpers.HelperDied) as death:
         drawing.draw([{"mark": "private"}])
-    assert capfd.readouterr().err == ""
+    assert capfd.readouterr().err == str(death.value) == ""
 
 
 def test_a_drawer_is_kept_and_replaced_if_it_dies():
@@ -64,16 +65,16 @@ def test_ids_differ_within_a_page_and_not_between_pages():
 
 
 def test_a_drawer_ends_after_its_rest(monkeypatch):
-    ended, end = Event(), drawing._end
-    monkeypatch.setattr(drawing, "_REST_SECONDS", 0)
-    monkeypatch.setattr(drawing, "_end", lambda drawer: (end(drawer), ended.set()))
+    ended, end = Event(), helpers._Helper.close
+    monkeypatch.setattr(helpers, "_REST_SECONDS", 0)
+    monkeypatch.setattr(helpers._Helper, "close", lambda drawer: (end(drawer), ended.set()))
     drawing.draw([SHADED])
-    assert ended.wait(60) and not drawing._resting
+    assert ended.wait(60) and not drawing.DRAWERS.resting
 
 
 def test_a_heavy_drawer_is_not_kept(monkeypatch):
-    monkeypatch.setattr(drawing, "_RESTING_BYTES", 0)
-    assert drawing.draw([SHADED]) and not drawing._resting
+    monkeypatch.setattr(helpers, "_RESTING_BYTES", 0)
+    assert drawing.draw([SHADED]) and not drawing.DRAWERS.resting
 
 
 def test_drawers_end_with_the_server(serve):

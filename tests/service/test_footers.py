@@ -6,18 +6,26 @@ import json
 
 import pytest
 
-from estimable_app.reading import delimited
-from service.files import WELLS, analyse, assert_refused, columns, stored, upload, workbook
+from service.files import (
+    WELLS,
+    analyse,
+    assert_refused,
+    columns,
+    stored,
+    upload,
+    without_arrow,
+    workbook,
+)
 
 TRIAL = [["block", "variety", "y"], *([b, v, b + ord(v) / 8] for b in (1, 2, 3) for v in "ab")]
 PAIRS = [row[1:] for row in TRIAL]
 BLANK = []
 
 
-@pytest.fixture(params=["sheet", "small", "large"])
+@pytest.fixture(params=["sheet", "by_python", "by_arrow"])
 def save(request, monkeypatch):
-    if request.param == "large":
-        monkeypatch.setattr(delimited, "LARGE_BYTES", 0)
+    if request.param == "by_python":
+        without_arrow(monkeypatch)
 
     def as_text(*rows):
         padded = (row + [None] * (len(rows[0]) - len(row)) for row in rows)

@@ -45,7 +45,7 @@ class WatchedComputer:
 
     def wait(self, progress: Progress, seconds: float) -> Outcome | None:
         """The outcome, if it comes within these seconds. Keeps `progress` up to date."""
-        deadline = time.monotonic() + seconds
+        deadline, weigh_at = time.monotonic() + seconds, time.monotonic() + _WEIGH_SECONDS
         while time.monotonic() < deadline:
             try:
                 message = self._messages.get(timeout=_WEIGH_SECONDS)
@@ -57,12 +57,15 @@ class WatchedComputer:
             if "share" in message:
                 progress.share, self._began = message["share"], self._began or time.monotonic()
             progress.seconds = time.monotonic() - self._began if self._began else 0.0
-            weight = child.weight() if (child := self._child) else 0
+            child = self._child
             if "outcome" in message:
-                if weight > min(_IDLE_BYTES, self._most_bytes):  # not the next job's to answer for
-                    self.stop()
+                if child and child.own_weight() > min(_IDLE_BYTES, self._most_bytes):
+                    self.stop()  # that is not the next job's to answer for
                 return Outcome(**message["outcome"])
-            if weight > self._most_bytes:
+            if time.monotonic() < weigh_at:
+                continue
+            weigh_at = time.monotonic() + _WEIGH_SECONDS
+            if child and child.weight() > self._most_bytes:
                 self.stop()
                 detail = (
                     f"The job passed its memory limit of {self._most_bytes:,} bytes. Ask for "

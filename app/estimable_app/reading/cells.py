@@ -102,7 +102,11 @@ def as_texts(chunk: Chunk) -> pa.Array:
         coded = pc.dictionary_encode(chunk)
         names = pa.array(map(text_of, coded.dictionary.to_pylist()), pa.string())
         return names.take(coded.indices)
-    return chunk.cast(pa.string())
+    if types.is_struct(chunk.type):
+        return pc.coalesce(chunk.field("number"), chunk.field("text"))
+    if types.is_dictionary(chunk.type):
+        return chunk.dictionary.take(chunk.indices)
+    return chunk
 
 
 def written_texts(chunk: Chunk) -> pa.Array | None:

@@ -1,5 +1,6 @@
 """A column's chunks as what the engine takes: numbers, or codes into distinct texts."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,12 +17,13 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import FILE_MARKS
 from estimable.core.errors import quote
 from estimable.core.factor import MISSING
-from estimable_app.reading.cells import Chunk, are_exact, as_texts, holds, per_cell, trimmed
+from estimable_app.reading.cells import BLANKS, Chunk, are_exact, as_texts, holds, per_cell, trimmed
 from estimable_app.reading.spelling import Spelling
 from estimable_app.reading.spool import Spool
 
 _MARKS = pa.array(["", *FILE_MARKS])
-_NO_TEXT = pa.scalar(None, pa.string())
+_NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("")
+_WORD = re.compile(r"(?!inf)[a-z]", re.IGNORECASE)
 _PROBED_CELLS = 64
 _ROWS_PER_MERGE = 1_000_000
 _PARALLEL_ROWS = 100_000
@@ -44,7 +46,7 @@ class Coder:
 
     def numbers(self) -> Iterator[Floats]:
         """Raises `NotNumbers` on reaching the first text."""
-        if self.is_categorical:
+        if self.is_categorical or self._starts_with_word():
             raise NotNumbers
         has_numbers = False
         each = self._in_parallel if self.spool.has_text(self.place) else map
@@ -62,17 +64,20 @@ class Coder:
             coded = list(self._in_parallel(self._coded, group))
             found = self._tidy(pa.concat_arrays([chunk.dictionary for chunk in coded]))
             merged = pc.dictionary_encode(pa.concat_arrays([known, found.cast(known.type)]))
-            new_codes = merged.indices[len(known) :].fill_null(MISSING)
+            new_codes = _filled(merged.indices[len(known) :])
             known = merged.dictionary
             subject = f"Column {quote(self.spool.names[self.place])}"
             self.spool.settings.check("max_levels", len(known), subject)
             for chunk in coded:
-                own, new_codes = (
-                    new_codes[: len(chunk.dictionary)],
-                    new_codes[len(chunk.dictionary) :],
-                )
-                yield own.take(chunk.indices).fill_null(MISSING).to_numpy()
+                size = len(chunk.dictionary)
+                yield np.append(new_codes[:size], np.int32(MISSING)).take(_filled(chunk.indices))
+                new_codes = new_codes[size:]
         texts += known.to_pylist()
+
+    def _starts_with_word(self) -> bool:
+        """Most columns of text do, which spares trying them under every spelling of numbers."""
+        texts = next(self.spool.written(self.place), pa.nulls(0))[:1].drop_null().to_pylist()
+        return any(_WORD.match(text) and text.strip(BLANKS) not in FILE_MARKS for text in texts)
 
     @cached_property
     def _decimal(self) -> str:
@@ -132,10 +137,18 @@ class Coder:
 
     def _tidy(self, texts: pa.Array) -> pa.Array:
         """An accent makes the same level whether or not it is a character of its own."""
-        accented = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
-        composed = [normalize("NFC", text) for text in texts.filter(accented).to_pylist()]
-        texts = pc.replace_with_mask(texts, accented, pa.array(composed, pa.string()))
-        return pc.if_else(pc.equal(texts, ""), _NO_TEXT, texts)
+        if (is_ascii := pc.string_is_ascii(texts)).false_count:
+            accented = pc.invert(is_ascii).fill_null(False)
+            composed = [normalize("NFC", text) for text in texts.filter(accented).to_pylist()]
+            texts = pc.replace_with_mask(texts, accented, pa.array(composed, pa.string()))
+        return pc.if_else(pc.equal(texts, _EMPTY), _NO_TEXT, texts)
+
+
+def _filled(codes: pa.Array) -> Ints:
+    filled: Ints = (
+        codes.cast(pa.int32()).fill_null(MISSING) if codes.null_count else codes
+    ).to_numpy()
+    return filled
 
 
 def _unmarked(texts: pa.Array) -> pa.Array:

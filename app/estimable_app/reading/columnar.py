@@ -2,52 +2,54 @@
 
 import struct
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from estimable_app.reading.arrow_sizes import unpacked_file_bytes, unpacked_stream_bytes
 from estimable_app.reading.cells import chunk_of_arrow
+from estimable_app.reading.file import File
 from estimable_app.reading.spool import Spool
 
 _BATCH_CELLS = 2**24
 _BATCH_ROWS = 2**20
 
 
-def read_parquet(path: Path, spool: Spool) -> None:
-    with pq.ParquetFile(path) as file:
-        schema, metadata = file.schema_arrow, file.metadata
-    groups = range(metadata.num_row_groups)
-    unpacked = sum(metadata.row_group(group).total_byte_size for group in groups)
-    spool.expect(metadata.num_rows, len(schema), unpacked)
-    # Text stays coded as the file has it: spelled out, it could be of any size.
-    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-    with pq.ParquetFile(
-        path, metadata=metadata, read_dictionary=texts, pre_buffer=False, buffer_size=2**16
-    ) as file:
-        _add_batches(spool, schema, file.iter_batches(_batch_rows(schema)))
+def read_parquet(file: File, spool: Spool) -> None:
+    with file.for_arrow() as content:
+        described = pq.ParquetFile(content)
+        schema, metadata = described.schema_arrow, described.metadata
+        groups = range(metadata.num_row_groups)
+        unpacked = sum(metadata.row_group(group).total_byte_size for group in groups)
+        spool.expect(metadata.num_rows, len(schema), unpacked)
+        # Text stays coded as the file has it: spelled out, it could be of any size.
+        texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+        reader = pq.ParquetFile(
+            content, metadata=metadata, read_dictionary=texts, pre_buffer=False, buffer_size=2**16
+        )
+        batches = reader.iter_batches(_batch_rows(schema), use_threads=file.repays_threads)
+        _add_batches(spool, schema, batches)
 
 
-def read_arrow_file(path: Path, spool: Spool) -> None:
-    with pa.OSFile(str(path)) as file:
-        reader = pa.ipc.open_file(file)
-        _expect_unpacked(path, spool, unpacked_file_bytes)
+def read_arrow_file(file: File, spool: Spool) -> None:
+    with file.for_arrow() as content:
+        reader = pa.ipc.open_file(content)
+        _expect_unpacked(file, spool, unpacked_file_bytes)
         batches = map(reader.get_batch, range(reader.num_record_batches))
         _add_batches(spool, reader.schema, map(_validated, batches))
 
 
-def read_arrow_stream(path: Path, spool: Spool) -> None:
-    with pa.OSFile(str(path)) as file:
-        reader = pa.ipc.open_stream(file)
-        _expect_unpacked(path, spool, unpacked_stream_bytes)
+def read_arrow_stream(file: File, spool: Spool) -> None:
+    with file.for_arrow() as content:
+        reader = pa.ipc.open_stream(content)
+        _expect_unpacked(file, spool, unpacked_stream_bytes)
         _add_batches(spool, reader.schema, map(_validated, reader))
 
 
-def _expect_unpacked(path: Path, spool: Spool, measure: Callable[[pa.Buffer], int]) -> None:
-    with pa.memory_map(str(path)) as file:
+def _expect_unpacked(file: File, spool: Spool, measure: Callable[[pa.Buffer], int]) -> None:
+    with file.for_arrow(pa.memory_map) as content:
         try:
-            spool.expect(0, 0, measure(file.read_buffer()))
+            spool.expect(0, 0, measure(content.read_buffer()))
         except (struct.error, OverflowError, EOFError):
             raise pa.ArrowInvalid("a batch is not where the file says") from None
 

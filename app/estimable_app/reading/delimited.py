@@ -1,66 +1,79 @@
-"""CSV and its kin. Python's reader defines what a file means; Arrow's is for large, clean ones."""
+"""CSV and its kin. Python's reader defines what a file means; Arrow's is for clean ones."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice, takewhile
-from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
+from itertools import chain, islice, repeat, takewhile
+from typing import IO
 
 from estimable.core.errors import Refusal, quote
 from estimable_app.reading import grid
-from estimable_app.reading.cells import BLANKS, are_exact, holds, per_cell, trimmed, written_texts
+from estimable_app.reading.cells import BLANKS
+from estimable_app.reading.clean import NotClean, add_clean
+from estimable_app.reading.file import File
 from estimable_app.reading.footers import MOST_NOTES, Footer, is_note
 from estimable_app.reading.grid import Header, Row
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
 
-LARGE_BYTES = 2**18
-BLOCK_BYTES = 2**24
-
+_DELIMITERS = "\t;,"
 _LONGEST_LINE = 2**24
 _END_BYTES = 2**16
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**21
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t!#-/:-@|])"?[,;\t ]*\s*', re.IGNORECASE)
-_LINE_END = re.compile(rb"\r\n?|\n")
-_CODED = pa.dictionary(pa.int32(), pa.string())
-_PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 _COMMA_NUMBER = re.compile(r"\s*[-<>]?[0-9.]+(,[0-9]+)?\s*")
 
 
-class _NotClean(Exception):
-    """The file needs the reader that can pass over its quirks, or say where it is broken."""
-
-
-def read_delimited(path: Path, options: ReadOptions, spool: Spool) -> ReadOptions:
-    with path.open(encoding="utf-8-sig") as text:
+def read_delimited(file: File, options: ReadOptions, spool: Spool) -> ReadOptions:
+    footer = Footer(options)
+    with file.text() as text:
         sample = _sample(_lines(text))
         declared = None
         if sample and (line := _SEPARATOR_LINE.fullmatch(sample[0])):
             declared, sample[0] = line[1], "\n"
-        delimiter = options.delimiter or declared or _delimiter_of(sample, options)
-        header, rows = grid.split_header(_rows(chain(sample, _lines(text)), delimiter), options)
-        footer = Footer(options)
-        rows = footer.without_notes(rows)
-        first = list(islice(rows, 1))
-        width = len(first[0][1]) if first else header.width
-        try:
-            if not first or options.rows or path.stat().st_size < LARGE_BYTES:
-                raise _NotClean
-            _add_large(spool, path, delimiter, header, first[0], options)
-            _look_at_end(footer, path, delimiter, spool.rows)
-        except (_NotClean, pa.ArrowInvalid):
+        delimiter = options.delimiter or declared
+
+        def is_added_clean(delimiter: str, header: Header, first: Row) -> bool:
+            with suppress(NotClean):
+                if not options.rows:
+                    add_clean(spool, file, delimiter, header, first, options)
+                    _look_at_end(footer, file, delimiter, spool.rows)
+                    return True
             spool.clear()
-            grid.add_rows(spool, header, _even(chain(first, rows), header, width))
+            return False
+
+        guess = _guess_layout(sample, delimiter, options)
+        if guess and is_added_clean(*guess):
+            delimiter, header, _ = guess
+        else:
+            delimiter = delimiter or _delimiter_of(sample, options)
+            lines = chain(sample, _lines(text))
+            header, rows = grid.split_header(_rows(lines, delimiter), options)
+            rows = footer.without_notes(rows)
+            first = list(islice(rows, 1))
+            layout = (delimiter, header, first[0]) if first else None
+            if layout is None or layout == guess or not is_added_clean(*layout):
+                width = len(first[0][1]) if first else header.width
+                grid.add_rows(spool, header, _even(chain(first, rows), header, width))
     footer.finish(spool)
     return options.but(delimiter=delimiter, header_row=header.row)
+
+
+def _guess_layout(
+    sample: list[str], delimiter: str | None, options: ReadOptions
+) -> tuple[str, Header, Row] | None:
+    """From two lines. If all the others prove as wide, the rules below would find the same."""
+    delimiter = delimiter or next((d for d in _DELIMITERS if sample and d in sample[0]), None)
+    if delimiter is None or options.header_row:
+        return None
+    with suppress(Refusal):  # a cell may span lines
+        header, rows = grid.split_header(_rows(sample[:2], delimiter), options)
+        for first in rows:
+            if 2 * len(header.places) > header.width == len(first[1]) > 1:
+                return delimiter, header, first
+    return None
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
@@ -103,7 +116,7 @@ def _delimiter_of(sample: list[str], options: ReadOptions) -> str:
         widths = Counter(len(cells) for cells in table).most_common(1)
         return sum(count for width, count in widths if width > 1)
 
-    return max("\t;,", key=even_rows)
+    return max(_DELIMITERS, key=even_rows)
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -148,121 +161,15 @@ def _uneven(number: int, found: int, header: Header, width: int, start: str) -> 
     )
 
 
-def _add_large(
-    spool: Spool, path: Path, delimiter: str, header: Header, first: Row, options: ReadOptions
-) -> None:
-    """Arrow parses and codes each column as its first cell suggests, unless a later one forbids."""
-    line, cells = first
-    if len(cells) <= header.places[-1] or delimiter == " ":
-        raise _NotClean
-    kinds = [pa.float64() if _PLAIN_NUMBER.fullmatch(cell) else _CODED for cell in cells]
-    if pa.float64() in kinds and delimiter != ";" and options.decimal != ",":
-        with suppress(_NotClean, pa.ArrowInvalid):
-            _add_blocks(spool, path, delimiter, header, kinds, line)
-            return
-        spool.clear()
-    _add_blocks(spool, path, delimiter, header, [pa.string()] * len(cells), line)
-
-
-def _add_blocks(
-    spool: Spool,
-    path: Path,
-    delimiter: str,
-    header: Header,
-    kinds: list[pa.DataType],
-    first_line: int,
-) -> None:
-    spool.add_columns(header.names)
-    width, has_numbers = len(kinds), pa.float64() in kinds
-    names = list(map(str, range(width)))
-    # Each of Arrow's threads needs whole rows, and a wide table enough of them.
-    reading = pa.csv.ReadOptions(column_names=names, block_size=min(2**21 + 200 * width, 2**25))
-    parsing = pa.csv.ParseOptions(
-        delimiter=delimiter, invalid_row_handler=_skip_if_blank(delimiter)
-    )
-    converting = pa.csv.ConvertOptions(
-        column_types=dict(zip(names, kinds, strict=True)),
-        null_values=[""],
-        strings_can_be_null=True,
-    )
-    for block, has_quotes, is_ascii in _blocks(path, first_line, delimiter):
-        converting.check_utf8 = not is_ascii
-        for batch in pa.csv.read_csv(block, reading, parsing, converting).to_batches():
-            columns = _without_blank_rows(batch).columns
-            texts = [own for own in map(written_texts, columns) if own is not None]
-            if has_quotes and any(holds(column, "\r\n") for column in texts):
-                raise _NotClean  # a stray quotation mark may have swallowed rows
-            if has_numbers and any(map(_needs_spellings, columns)):
-                raise _NotClean
-            if any(column.null_count < len(column) for column in columns[header.width :]):
-                raise _NotClean
-            spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
-
-
-def _look_at_end(footer: Footer, path: Path, delimiter: str, n_rows: int) -> None:
+def _look_at_end(footer: Footer, file: File, delimiter: str, n_rows: int) -> None:
     """Arrow drops blank rows without a trace, and takes notes for data. No cell spans lines."""
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _END_BYTES, 0))
-        lines = file.read().splitlines()[1:][-2 * MOST_NOTES :]
-    rows = list(grid.filled_rows(_rows(map(bytes.decode, lines), delimiter)))[-n_rows:]
+    with file.open() as content:
+        content.seek(max(file.size - _END_BYTES, 0))
+        lines = list(map(bytes.decode, content.read().splitlines()[1:][-2 * MOST_NOTES :]))
+    if all(map(str.strip, lines, repeat(f'{BLANKS}{delimiter}"'))):
+        return
+    rows = list(grid.filled_rows(_rows(lines, delimiter)))[-n_rows:]
     notes = takewhile(lambda row: is_note(row[1]), reversed(rows))
     if any(isinstance(row, grid.AfterBlank) for row in notes):
-        raise _NotClean
+        raise NotClean
     footer.mark_gaps(rows, n_rows - len(rows))
-
-
-def _needs_spellings(column: pa.Array) -> bool:
-    """A comma puts the whole file's decimal mark in doubt. `nan` and long ids are no numbers."""
-    texts = written_texts(column)
-    return not are_exact(column) if texts is None else holds(texts, ",")
-
-
-def _blocks(path: Path, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool, bool]]:
-    """Whole lines, from the first row of data; whether they have quotes, and are ASCII."""
-    with path.open("rb") as file:
-        ends = islice(_LINE_END.finditer(file.read(BLOCK_BYTES)), first_line - 2, None)
-        if (above := next(ends, None)) is None:
-            raise _NotClean
-        file.seek(above.end())
-        block = bytearray(BLOCK_BYTES)
-        while size := file.readinto(block):
-            end = size
-            if size == BLOCK_BYTES:
-                end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
-                file.seek(end - size, 1)
-            has_quotes = block.find(b'"', 0, end) >= 0
-            if not end or (has_quotes and not _quotes_are_plain(block, end, delimiter)):
-                raise _NotClean
-            yield pa.py_buffer(block)[:end], has_quotes, block.isascii()
-
-
-def _quotes_are_plain(block: bytearray, end: int, delimiter: str) -> bool:
-    content = np.frombuffer(block, np.uint8, end)
-    places = np.flatnonzero(content == ord('"'))
-    if len(places) % 2:
-        return False
-    # Next to each pair of marks stands the edge of a cell, or another pair.
-    outside = np.concatenate([places[::2] - 1, places[1::2] + 1])
-    is_edge = np.zeros(256, dtype=bool)
-    is_edge[list(f'{delimiter}"\r\n'.encode())] = True
-    return bool(is_edge[content[outside[(outside >= 0) & (outside < end)]]].all())
-
-
-def _skip_if_blank(delimiter: str) -> Callable[[Any], str]:
-    return lambda row: "error" if row.text.strip(BLANKS + delimiter) else "skip"
-
-
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    blank = None
-    for column in batch.itercolumns():
-        cells = column if blank is None else column.take(blank)
-        if pa.types.is_float64(cells.type):
-            places = pc.indices_nonzero(cells.is_null())
-        else:
-            places = pc.indices_nonzero(pc.equal(per_cell(cells, trimmed), "").fill_null(True))
-        blank = places if blank is None else blank.take(places)
-        if not len(blank):
-            return batch
-    kept = np.ones(len(batch), dtype=bool)
-    kept[np.asarray(blank)] = False
-    return batch.filter(kept)

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import IO, Any
 
 from estimable.core.errors import Refusal, quote
 from estimable.core.source import from_columns
 from estimable_app.reading.cells import chunk_of_values
+from estimable_app.reading.file import File
 from estimable_app.reading.grid import BATCH_CELLS
 from estimable_app.reading.spool import Spool
 
@@ -22,7 +22,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f])|.)", re.IGNORECASE)
 
 
-def read_json(path: Path, spool: Spool) -> None:
+def read_json(file: File, spool: Spool) -> None:
     """By the standard library: unlike orjson it takes NaN, and shows long ids and repeated keys."""
     repeated: set[str] = set()
 
@@ -32,14 +32,14 @@ def read_json(path: Path, spool: Spool) -> None:
         return found
 
     decoder = json.JSONDecoder(object_pairs_hook=build)
-    with path.open(encoding="utf-8-sig") as text:
+    with file.text() as text:
         is_lines = _has_record_lines(_lines(text, spool))
         text.seek(0)
         if is_lines:
             lines = enumerate(_lines(text, spool))
             _add_records(spool, (_decode(decoder, line, i) for i, line in lines if line.strip()))
         else:
-            spool.settings.check("max_body_bytes", path.stat().st_size, "A JSON document")
+            spool.settings.check("max_body_bytes", file.size, "A JSON document")
             _add_document(spool, _decode(decoder, text.read(), 0))
     for place, name in enumerate(spool.names):
         if name in repeated:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from estimable.core.errors import Refusal, quote
-from estimable_app.reading.cells import BLANKS, per_cell, text_of, trimmed, written_texts
+from estimable_app.reading.cells import BLANKS, as_texts, per_cell, trimmed, written_texts
 from estimable_app.reading.grid import AfterBlank, Row, is_filled
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
@@ -119,8 +119,9 @@ class _Closing:
         """By row: the column and the text of the plainest cell that could label a summary."""
         texts = {place: self._texts(place) for place in filter(spool.has_text, self._places)}
         for pattern, place in product((_PLAIN, _DOUBTFUL), texts):
-            for row, text in enumerate(texts[place]):
-                if pattern.fullmatch(text) and self._is_no_level(place, row, text):
+            matches = set(filter(pattern.fullmatch, set(texts[place])))
+            for row, text in enumerate(texts[place] if matches else ()):
+                if text in matches and self._is_no_level(place, row, text):
                     self.labels.setdefault(row, (place, text))
 
     def first_summary(self) -> int | None:
@@ -168,10 +169,6 @@ class _Closing:
         return list(zip(*map(self._texts, self._places), strict=True))
 
     def _texts(self, place: int) -> list[str]:
-        cells: list[Any] = []
-        for chunk in self._spool.chunks(place, start=-_CLOSING_ROWS):
-            cells += chunk[-_CLOSING_ROWS:].to_pylist()
-        ends = (
-            c["text"] or c["number"] if isinstance(c, dict) else c for c in cells[-self._size :]
-        )
-        return [(text_of(cell) or "").strip(BLANKS) for cell in ends]
+        chunks = self._spool.chunks(place, start=-_CLOSING_ROWS)
+        cells = [text for chunk in chunks for text in as_texts(chunk[-_CLOSING_ROWS:]).to_pylist()]
+        return [(text or "").strip(BLANKS) for text in cells[-self._size :]]

@@ -1,28 +1,26 @@
 """The files of spreadsheet programs and statistical packages, parsed by `parser_process`."""
 
-import json
-import os
 import pickle
-import subprocess
-import sys
 import zipfile
-from collections import Counter
-from collections.abc import Generator
-from contextlib import closing
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryFile
-from threading import Event, Timer
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
 from estimable.core.errors import Refusal, quote, suggestion
+from estimable_app.helpers import HelperDied, Helpers
 from estimable_app.reading import grid, parser_process
 from estimable_app.reading.cells import Chunk, chunk_of_arrow, chunk_of_values, text_of
+from estimable_app.reading.file import File
 from estimable_app.reading.footers import Footer
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
+
+PARSERS = Helpers(parser_process.__file__, OPENBLAS_NUM_THREADS="1", RUST_BACKTRACE="0")
 
 _XML_BYTES_PER_CELL = 100
 _MOST_UNLABELLED = 20
@@ -33,13 +31,13 @@ class ParserFailed(Exception):
     pass
 
 
-def read_workbook(path: Path, options: ReadOptions, spool: Spool) -> ReadOptions:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
+def read_workbook(file: File, options: ReadOptions, spool: Spool) -> ReadOptions:
+    if zipfile.is_zipfile(file.path()):
+        with zipfile.ZipFile(file.path()) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
         spool.expect(0, 0, unpacked)
         spool.settings.check("max_cells", unpacked // _XML_BYTES_PER_CELL)
-    with closing(_findings(spool, "sheet", path, options.sheet)) as findings:
+    with _findings(spool, "sheet", file, options.sheet) as findings:
         names, name = next(findings)
         spool.sheets = names
         if name is None:
@@ -54,9 +52,9 @@ def read_workbook(path: Path, options: ReadOptions, spool: Spool) -> ReadOptions
     return options.but(sheet=name, header_row=header.row)
 
 
-def read_variables(reader: str, path: Path, options: ReadOptions, spool: Spool) -> None:
+def read_variables(reader: str, file: File, options: ReadOptions, spool: Spool) -> None:
     """SPSS, Stata or SAS, by the name of pyreadstat's function."""
-    with closing(_findings(spool, "variables", path, reader, options.encoding)) as findings:
+    with _findings(spool, "variables", file, reader, options.encoding) as findings:
         rows, width = next(findings)
         spool.expect(rows, width)
         spool.settings.check("max_cells", rows * width)
@@ -94,43 +92,30 @@ def _labelled(cells: list[Any], labels: dict[Any, str]) -> pa.DictionaryArray | 
     return pa.DictionaryArray.from_arrays(indices, pa.array(names, pa.string()))
 
 
-def _findings(spool: Spool, task: str, path: Path, *arguments: Any) -> Generator[Any, None, None]:
-    settings, overdue = spool.settings, Event()
-    order = json.dumps([task, str(path), settings.max_cells, *arguments])
-    command = [sys.executable, "-P", parser_process.__file__]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
-    with TemporaryFile() as orders, TemporaryFile() as errors:
-        orders.write(order.encode())  # not as an argument, whose length the system limits
-        orders.seek(0)
-        with subprocess.Popen(
-            command, stdin=orders, stdout=subprocess.PIPE, stderr=errors, env=environment
-        ) as child:
-
-            def stop() -> None:
-                overdue.set()
-                child.kill()
-
-            assert child.stdout
-            timer = Timer(settings.max_parser_seconds, stop)
-            timer.daemon = True
-            timer.start()
-            try:
-                while True:
-                    yield pickle.load(child.stdout)
-            except (EOFError, pickle.UnpicklingError):
-                if child.wait() == 0:
-                    return
-            finally:
-                timer.cancel()
-                child.kill()
-        errors.seek(0)
-        report = errors.read().decode(errors="replace").strip()
-    if overdue.is_set():
+@contextmanager
+def _findings(spool: Spool, task: str, file: File, *arguments: Any) -> Iterator[Iterator[Any]]:
+    settings = spool.settings
+    order = [task, str(file.path()), settings.max_cells, *arguments]
+    try:
+        with PARSERS.answering(order, settings.max_parser_seconds) as answer:
+            findings = iter(partial(_next_finding, answer), None)
+            yield findings
+            deque(findings, maxlen=0)
+    except TimeoutError:
         raise Refusal(
             "too_large",
             f"The file was not read in {settings.max_parser_seconds:g} seconds. Save it as CSV or "
             "Parquet, or raise ESTIMABLE_MAX_PARSER_SECONDS.",
-        )
-    if any(sign in report for sign in _SIGNS_OF_SIZE):
-        settings.check("max_cells", settings.max_cells + 1)
-    raise ParserFailed(report.rpartition("\n")[2].partition(": ")[2] or "its parser stopped")
+        ) from None
+    except HelperDied as death:
+        if any(sign in death.last_words for sign in _SIGNS_OF_SIZE):
+            settings.check("max_cells", settings.max_cells + 1)
+        cause = death.last_words.rpartition("\n")[2].partition(": ")[2]
+        raise ParserFailed(cause or "its parser stopped") from None
+
+
+def _next_finding(answer: IO[bytes]) -> Any:
+    try:
+        return pickle.load(answer)
+    except pickle.UnpicklingError:
+        raise EOFError from None

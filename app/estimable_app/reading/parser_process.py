@@ -2,7 +2,7 @@
 
 They build a whole file in memory, hold the interpreter meanwhile, and abort if memory runs out.
 So they get a process of their own, with a limit on its memory. It imports nothing else of the
-service. Its order comes as JSON on standard input, and its findings leave as pickles.
+service. Each order is a line of JSON, and its findings leave as pickles, up to a None.
 """
 
 import json
@@ -10,6 +10,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 _BATCH_CELLS = 500_000
@@ -93,19 +94,25 @@ def variables(path: str, most_cells: int, reader: str, encoding: str | None) -> 
         columns[name] = None
 
 
-def main() -> None:
-    task, path, most_cells, *arguments = json.load(sys.stdin)
+def _limit_memory(most_cells: int) -> None:
     if sys.platform == "linux":
         import resource
 
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
         most_bytes = _BASE_BYTES + _BYTES_PER_CELL * most_cells
         with suppress(ValueError):  # a lower limit is in force
-            resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
+            resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, ceiling))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    parser: Any = {"sheet": sheet, "variables": variables}[task]
-    for finding in parser(path, most_cells, *arguments):
-        pickle.dump(finding, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    for order in sys.stdin:
+        task, path, most_cells, *arguments = json.loads(order)
+        _limit_memory(most_cells)
+        parser: Any = {"sheet": sheet, "variables": variables}[task]
+        for finding in chain(parser(path, most_cells, *arguments), [None]):
+            pickle.dump(finding, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

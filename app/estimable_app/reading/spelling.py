@@ -1,5 +1,6 @@
 """Numbers as people write them (1,25 and 1.250,5 and <0,05), respelled as plain ones."""
 
+import re
 from functools import cached_property
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ _OTHER = {".": ",", ",": "."}
 _GAP = "[ '’\xa0\u2009\u202f]"
 _LEAD = r"^(?:[<>≤≥]=?\s*)?[-+−]?"
 _AMBIGUOUS = _LEAD + r"[1-9]\d{0,2}[.,]\d{3}$"
+_NUMBER_START = re.compile(_LEAD + r"[\d.,]")
+_FEW = 100
 
 
 def _number_pattern(mark: str) -> str:
@@ -84,6 +87,8 @@ class Spelling:
         """A text that is a number under the other mark alone is one too, unless a mark is set."""
         if decimal == "." and not holds(texts, ", '\xe2\xc2"):  # the last two start a gap or minus
             return texts
+        if len(texts) <= _FEW and not any(map(_NUMBER_START.match, texts.drop_null().to_pylist())):
+            return texts  # Arrow would take longer to compile its patterns
         other = _OTHER[decimal]
         texts = _respell(texts, _is_number(texts, decimal), decimal)
         if self._options.decimal is None and holds(texts, ","):

@@ -1,6 +1,7 @@
 """A table that arrives in batches of rows and leaves column by column, in bounded memory."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import IO, Any
 from unicodedata import normalize
 
@@ -15,11 +16,17 @@ _NUMBER_BYTES = 8
 
 
 class Spool:
-    def __init__(self, overflow: IO[bytes], settings: Settings, unpacked_limit: str) -> None:
+    def __init__(
+        self, overflow: Callable[[], IO[bytes]], settings: Settings, unpacked_limit: str
+    ) -> None:
         self.settings = settings
-        self._overflow = overflow
+        self._open_overflow = overflow
         self._unpacked_limit = unpacked_limit
         self.clear()
+
+    @cached_property
+    def _overflow(self) -> IO[bytes]:
+        return self._open_overflow()
 
     def clear(self) -> None:
         self.names: list[str] = []

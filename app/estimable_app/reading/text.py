@@ -2,12 +2,14 @@
 
 import codecs
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
-from pathlib import Path
 
 from charset_normalizer import from_bytes
 
 from estimable.core.errors import Refusal, quote
+from estimable_app.reading.file import File
 from estimable_app.reading.options import ReadOptions
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -15,17 +17,21 @@ _BLOCK_BYTES = 2**20
 _CONTINUATIONS = range(0x80, 0xC0)
 
 
-def as_utf8(path: Path, options: ReadOptions, copy: Path) -> tuple[Path, str]:
+@contextmanager
+def as_utf8(file: File, options: ReadOptions) -> Iterator[tuple[File, str]]:
     """The file, or a copy of it in UTF-8; and the encoding that it had."""
-    encoding = codecs.lookup(options.encoding or _encoding_of(path)).name
+    encoding = codecs.lookup(options.encoding or _encoding_of(file)).name
     if encoding == "utf-8":
-        return path, encoding
+        yield file, encoding
+        return
+    copy = file.folder() / "utf-8"
     with (
-        path.open(encoding=encoding, newline="") as text,
+        file.text(encoding, newline="") as text,
         copy.open("w", encoding="utf-8", newline="") as out,
     ):
         shutil.copyfileobj(text, out, _BLOCK_BYTES)
-    return copy, encoding
+    yield File(copy, file.folder), encoding
+    copy.unlink()
 
 
 def undecodable(error: UnicodeError) -> Refusal:
@@ -39,14 +45,15 @@ def undecodable(error: UnicodeError) -> Refusal:
     )
 
 
-def _encoding_of(path: Path) -> str:
-    with path.open("rb") as file:
+def _encoding_of(file: File) -> str:
+    with file.open() as content:
         # Plain ASCII tells nothing, however long it goes on.
-        while (sample := file.read(_BLOCK_BYTES)).isascii() and sample:
-            pass
+        while (sample := content.read(_BLOCK_BYTES)).isascii():
+            if not sample:
+                return "utf_8"
         if not sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             # The block may end inside a character.
-            sample += bytes(takewhile(_CONTINUATIONS.__contains__, file.read(3)))
+            sample += bytes(takewhile(_CONTINUATIONS.__contains__, content.read(3)))
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=float("inf"))
     # The library's own best match can be mojibake, where UTF-8 has a lone ± or €.
     possible = {name for match in matches for name in match.could_be_from_charset}

@@ -1,39 +1,35 @@
-"""Plots as SVG, drawn in processes of their own, which rest a while in case more plots follow.
+"""Plots as SVG, drawn in processes of their own.
 
 vl-convert keeps Python's lock while it draws, so in any thread it would halt the whole server.
 """
 
 import json
 import re
-import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from itertools import chain
-from threading import Timer
 from typing import Any
 
 import orjson
 
-from estimable_app.children import Child, from_parent
+from estimable_app.children import from_parent
+from estimable_app.helpers import Helpers
 
-_DRAWERS = 2  # each holds a JavaScript engine
-_MOST_SECONDS, _REST_SECONDS = 120, 60
-_RESTING_BYTES = 2**29
+_AT_ONCE = 2  # each holds a JavaScript engine
+_MOST_SECONDS = 120
 # Text is measured in Helvetica's widths. A reader who lacks it may get a font a sixth wider.
 _PADDING = {"left": 28, "right": 28, "top": 5, "bottom": 14}
 _DEFINITION = re.compile(r'<(?:linearGradient|radialGradient|clipPath) id="(\w+)"')
 
-_turns = ThreadPoolExecutor(_DRAWERS)
-_resting: dict[Child, Timer] = {}
-"""A drawer belongs to the thread that pops it."""
+_turns = ThreadPoolExecutor(_AT_ONCE)
+DRAWERS = Helpers(__file__)
 
 
 def draw(plots: Sequence[dict[str, Any]]) -> list[str]:
     """Nothing at all, if they take too long. Up to two plots do not repay a second drawer."""
-    padded, each = [plot | {"padding": _PADDING} for plot in plots], len(plots) // _DRAWERS + 1
+    padded, each = [plot | {"padding": _PADDING} for plot in plots], len(plots) // _AT_ONCE + 1
     shares = (padded[start : start + each] for start in range(0, len(plots), each))
     of_share = partial(_draw_share, deadline=time.monotonic() + _MOST_SECONDS)
     try:
@@ -43,64 +39,13 @@ def draw(plots: Sequence[dict[str, Any]]) -> list[str]:
         return []
 
 
-def dismiss_drawers() -> None:
-    for drawer in list(_resting):
-        _dismiss(drawer)
-
-
 def _draw_share(plots: list[dict[str, Any]], deadline: float) -> list[str]:
-    drawer = _take_drawer()
-    limit = _timer(deadline - time.monotonic(), drawer.kill)
-    limit.start()
-    drawer.send(orjson.loads(orjson.dumps(plots)))  # with null for NaN
-    assert drawer.stdout
-    line = drawer.stdout.readline()
-    limit.cancel()
-    if not line.endswith(b"\n"):
-        _end(drawer)
-        if time.monotonic() >= deadline:
-            raise TimeoutError
-        raise subprocess.CalledProcessError(drawer.returncode, drawer.args)
-    _rest(drawer)
+    order = orjson.loads(orjson.dumps(plots))  # with null for NaN
+    with DRAWERS.answering(order, deadline - time.monotonic()) as answer:
+        if not (line := answer.readline()).endswith(b"\n"):
+            raise EOFError
     drawings: list[str] = orjson.loads(line)
     return drawings
-
-
-def _take_drawer() -> Child:
-    with suppress(KeyError):
-        while True:
-            drawer, rest = _resting.popitem()
-            rest.cancel()
-            if drawer.poll() is None:
-                return drawer
-            _end(drawer)
-    # Its messages quote the data, which the log must not hold.
-    return Child([__file__], answers=True, is_quiet=True)
-
-
-def _rest(drawer: Child) -> None:
-    if drawer.weight() > _RESTING_BYTES:
-        _end(drawer)
-    else:
-        _resting[drawer] = rest = _timer(_REST_SECONDS, lambda: _dismiss(drawer))
-        rest.start()
-
-
-def _dismiss(drawer: Child) -> None:
-    if rest := _resting.pop(drawer, None):
-        rest.cancel()
-        _end(drawer)
-
-
-def _end(drawer: Child) -> None:
-    with drawer:  # which closes its output too
-        drawer.end()
-
-
-def _timer(seconds: float, act: Callable[[], None]) -> Timer:
-    timer = Timer(seconds, act)
-    timer.daemon = True
-    return timer
 
 
 def _with_own_ids(svg: str, plot: int) -> str:

@@ -72,7 +72,9 @@ class Folder:
                     flush(Path(shutil.copy(path, folder)))
 
     def manifest(self, key: str) -> bytes:
-        return self.locate(key, MANIFEST).read_bytes()
+        # Each request reads it, and would feel pathlib and a buffer.
+        with open(f"{self._root}/{key}/{MANIFEST}", "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
 
     def locate(self, key: str, part: str) -> Path:
         return self._root / key / part

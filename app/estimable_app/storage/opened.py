@@ -1,11 +1,11 @@
 """A file whose cells have been read, and whose columns are yet to be coded."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from estimable.core.columns import Column, NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable_app.reading.coding import Coder, NotNumbers
+from estimable_app.reading.file import File
 from estimable_app.reading.formats import read_file
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spelling import Spelling
@@ -66,13 +67,15 @@ def _column(coder: Coder) -> Column:
 
 @contextmanager
 def open_file(
-    path: Path, options: ReadOptions, folder: Path, settings: Settings, unpacked_limit: str
+    file: File, options: ReadOptions, settings: Settings, unpacked_limit: str
 ) -> Iterator[OpenedFile]:
-    recoded = folder / "utf-8"
-    with TemporaryFile(dir=folder) as overflow:
+    with ExitStack() as afterwards:
+
+        def overflow() -> IO[bytes]:
+            return afterwards.enter_context(TemporaryFile(dir=file.folder()))
+
         spool = Spool(overflow, settings, unpacked_limit)
-        form, used = read_file(path, options, spool, recoded)
-        recoded.unlink(missing_ok=True)
+        form, used = read_file(file, options, spool)
         check_filled(spool.rows, len(spool.names))
         spelling = Spelling(spool, used)
         contents = Contents(

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Literal, NamedTuple
@@ -36,6 +36,7 @@ DEFAULT_OWNER = "default"
 ABANDONED_SECONDS = 24 * 3600
 
 _OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
+_AT_HAND_CELLS = 20_000
 
 
 class Original(NamedTuple):
@@ -144,6 +145,13 @@ class Store:
             self._open[key] = table
         return table
 
+    def is_at_hand(self, owner: str, id: str) -> bool:
+        """Small, open and on this machine's disk, so that reading it takes no time to speak of."""
+        table = self._open.get(f"{owner}/{id}")
+        if table is None or self.settings.s3_url is not None:
+            return False
+        return table.contents.rows * table.contents.n_columns <= _AT_HAND_CELLS
+
     def locate(self, owner: str, manifest: Manifest, part: str) -> Path:
         try:
             with room_on_disk():
@@ -205,6 +213,7 @@ class Store:
             self._open.pop(key, None)
 
 
+@lru_cache(maxsize=_OPEN_TABLES)
 def _parsed(content: bytes, id: str) -> Manifest:
     try:
         fields = orjson.loads(content)

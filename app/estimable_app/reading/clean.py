@@ -1,0 +1,145 @@
+"""Delimited text without quirks, by Arrow, which is many times as fast as Python's reader."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from estimable_app.reading.cells import BLANKS, are_exact, holds, per_cell, trimmed, written_texts
+from estimable_app.reading.file import File
+from estimable_app.reading.grid import Header, Row
+from estimable_app.reading.options import ReadOptions
+from estimable_app.reading.spool import Spool
+
+BLOCK_BYTES = 2**24
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+
+
+class NotClean(Exception):
+    """The file needs the reader that can pass over its quirks, or say where it is broken."""
+
+
+def add_clean(
+    spool: Spool, file: File, delimiter: str, header: Header, first: Row, options: ReadOptions
+) -> None:
+    """Arrow parses and codes each column as its first cell suggests, unless a later one forbids."""
+    line, cells = first
+    if len(cells) <= header.places[-1] or delimiter == " ":
+        raise NotClean
+    kinds = [pa.float64() if _PLAIN_NUMBER.fullmatch(cell) else _CODED for cell in cells]
+    if pa.float64() in kinds and delimiter != ";" and options.decimal != ",":
+        with suppress(NotClean):
+            _add_blocks(spool, file, delimiter, header, kinds, line)
+            return
+        spool.clear()
+    _add_blocks(spool, file, delimiter, header, [pa.string()] * len(cells), line)
+
+
+def _add_blocks(
+    spool: Spool,
+    file: File,
+    delimiter: str,
+    header: Header,
+    kinds: list[pa.DataType],
+    first_line: int,
+) -> None:
+    spool.add_columns(header.names)
+    width, has_numbers = len(kinds), pa.float64() in kinds
+    names = list(map(str, range(width)))
+    # Each of Arrow's threads needs whole rows, and a wide table enough of them.
+    share = min(2**21 + 200 * width, 2**25)
+    reading = pa.csv.ReadOptions(
+        column_names=names, block_size=share, use_threads=file.repays_threads
+    )
+    parsing = pa.csv.ParseOptions(
+        delimiter=delimiter, invalid_row_handler=_skip_if_blank(delimiter)
+    )
+    converting = pa.csv.ConvertOptions(
+        column_types=dict(zip(names, kinds, strict=True)),
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+    for block, has_quotes, is_ascii in _blocks(file, first_line, delimiter):
+        converting.check_utf8 = not is_ascii
+        try:
+            table = pa.csv.read_csv(block, reading, parsing, converting)
+        except pa.ArrowInvalid:
+            raise NotClean from None
+        for batch in table.to_batches():
+            columns = _without_blank_rows(batch).columns
+            texts = [own for own in map(written_texts, columns) if own is not None]
+            if has_quotes and any(holds(column, "\r\n") for column in texts):
+                raise NotClean  # a stray quotation mark may have swallowed rows
+            if has_numbers and any(map(_needs_spellings, columns)):
+                raise NotClean
+            if any(column.null_count < len(column) for column in columns[header.width :]):
+                raise NotClean
+            spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
+
+
+def _needs_spellings(column: pa.Array) -> bool:
+    """A comma puts the whole file's decimal mark in doubt. `nan` and long ids are no numbers."""
+    texts = written_texts(column)
+    return not are_exact(column) if texts is None else holds(texts, ",")
+
+
+def _blocks(file: File, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool, bool]]:
+    """Whole lines, from the first row of data; whether they have quotes, and are ASCII."""
+    block = bytearray(min(file.size + 1, BLOCK_BYTES))
+    with file.open() as content:
+        ends = islice(_LINE_END.finditer(block, 0, content.readinto(block)), first_line - 2, None)
+        if (above := next(ends, None)) is None:
+            raise NotClean
+        content.seek(above.end())
+        while size := content.readinto(block):
+            end = size
+            if size == len(block):
+                end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+                content.seek(end - size, 1)
+            has_quotes = block.find(b'"', 0, end) >= 0
+            if not end or (has_quotes and not _quotes_are_plain(block, end, delimiter)):
+                raise NotClean
+            yield pa.py_buffer(block)[:end], has_quotes, block.isascii()
+
+
+def _quotes_are_plain(block: bytearray, end: int, delimiter: str) -> bool:
+    content = np.frombuffer(block, np.uint8, end)
+    places = np.flatnonzero(content == ord('"'))
+    if len(places) % 2:
+        return False
+    # Next to each pair of marks stands the edge of a cell, or another pair.
+    outside = np.concatenate([places[::2] - 1, places[1::2] + 1])
+    is_edge = np.zeros(256, dtype=bool)
+    is_edge[list(f'{delimiter}"\r\n'.encode())] = True
+    return bool(is_edge[content[outside[(outside >= 0) & (outside < end)]]].all())
+
+
+def _skip_if_blank(delimiter: str) -> Callable[[Any], str]:
+    return lambda row: "error" if row.text.strip(BLANKS + delimiter) else "skip"
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    blank = None
+    for column in batch.itercolumns():
+        cells = column if blank is None else column.take(blank)
+        if pa.types.is_float64(cells.type):
+            if not cells.null_count:
+                return batch
+            places = pc.indices_nonzero(cells.is_null())
+        else:
+            places = pc.indices_nonzero(pc.equal(per_cell(cells, trimmed), "").fill_null(True))
+        blank = places if blank is None else blank.take(places)
+        if not len(blank):
+            return batch
+    kept = np.ones(len(batch), dtype=bool)
+    kept[np.asarray(blank)] = False
+    return batch.filter(kept)
