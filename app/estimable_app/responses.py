@@ -1,6 +1,6 @@
 """An answer as a response, without holding up the other requests.
 
-Writing a million rows as JSON is one call that keeps the interpreter for a second, even from a
+Writing a million rows is a call that keeps the interpreter for up to seconds, even from a
 thread. So a large answer is rendered in another process, by way of its stored form.
 """
 
@@ -23,7 +23,6 @@ from estimable_app.sources import sources_of
 from estimable_app.submissions import Answer
 from estimable_app.turns import in_turn, in_turn_apart
 
-_LARGE_CELLS = 300_000
 _LARGE_BYTES = 2**20
 _CHUNK_BYTES = 2**20
 
@@ -45,7 +44,8 @@ class _Asked(NamedTuple):
 
 def is_large(answer: Answer, rendering: Rendering) -> bool:
     """The renderings of one table are Arrow's work, which lets go of the interpreter."""
-    return rendering.format.one_table is None and _cells(answer.result) > _LARGE_CELLS
+    form = rendering.format
+    return form.one_table is None and _cells(answer.result) > form.most_cells
 
 
 async def respond_apart(request: Request, answer: Answer, analysis: Analysis[Any]) -> Response:

@@ -87,6 +87,8 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
             f"Column {quote(name)} holds dates or durations. Convert it to numbers for a slope, "
             "or to text for groups.",
         )
+    if series.dtype == np.float64:
+        return NumberColumn(np.ascontiguousarray(series.values))
     if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
         return NumberColumn(np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan)))
     distinct: Any

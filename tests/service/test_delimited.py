@@ -20,6 +20,7 @@ def size(request, monkeypatch):
         monkeypatch.setattr(spool, "HELD_BYTES", 50)
         monkeypatch.setattr(coding, "_ROWS_PER_MERGE", 2)
         monkeypatch.setattr(coding, "_PARALLEL_ROWS", 2)
+        monkeypatch.setattr(coding, "_PARALLEL_TEXTS", 0)
 
 
 @pytest.mark.parametrize(

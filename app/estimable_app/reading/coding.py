@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from unicodedata import normalize
 
 import numpy as np
@@ -26,7 +27,7 @@ _NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("")
 _WORD = re.compile(r"(?!inf)[a-z]", re.IGNORECASE)
 _PROBED_CELLS = 64
 _ROWS_PER_MERGE = 1_000_000
-_PARALLEL_ROWS = 100_000
+_PARALLEL_ROWS, _PARALLEL_TEXTS = 100_000, 1_000
 _THREADS = min(pa.cpu_count(), 4)
 
 
@@ -87,7 +88,7 @@ class Coder:
         self, work: Callable[[Chunk], Chunk], chunks: Iterable[Chunk]
     ) -> Iterator[Chunk]:
         """In order, and only a few chunks ahead. Arrow's kernels release the interpreter."""
-        if self.spool.rows < _PARALLEL_ROWS:
+        if self.spool.rows < _PARALLEL_ROWS or self._has_few_texts():
             yield from map(work, chunks)
             return
         if not self.is_categorical:
@@ -99,6 +100,10 @@ class Coder:
                 if len(pending) > _THREADS + 1:
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
+
+    def _has_few_texts(self) -> bool:
+        """As in a column that its reader has coded, which leaves too little for threads to do."""
+        return sum(map(len, islice(self.spool.written(self.place), 1))) < _PARALLEL_TEXTS
 
     def _plain(self, texts: pa.Array) -> pa.Array:
         return self.spelling.respell(trimmed(texts), self._decimal)

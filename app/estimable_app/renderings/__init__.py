@@ -32,13 +32,15 @@ class Format:
     one_table: Callable[[Table], bytes | memoryview] | None = None
     is_slow: bool = False
     """Whether even a small answer takes too long to render on the event loop."""
+    most_cells: int = 300_000
+    """More would keep the interpreter for too long, so another process renders them."""
     shows_plots: bool = False
     is_download: bool = False
     headers: Mapping[str, str] | None = None
 
 
 _FORMATS = (
-    Format("json", "application/json", whole=as_json),
+    Format("json", "application/json", whole=as_json, most_cells=2_000_000),
     Format("text", "text/plain", whole=as_text),
     Format(
         "html",

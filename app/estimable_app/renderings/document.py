@@ -2,17 +2,21 @@
 
 from typing import Any
 
+import numpy as np
 import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic_core import to_jsonable_python
 
 from estimable.catalog import CATALOG
 from estimable.core.arrays import stretches
 from estimable.core.result import Result, Section
-from estimable.core.table import Table
+from estimable.core.table import Table, is_single
+from estimable.numerics.blocks import map_blocks
 from estimable_app.problems import problem_of
 from estimable_app.submissions import Answer
 
-_BATCH_ROWS = 512
+_FEW_ROWS, _BLOCK_ROWS = 2_048, 8_192
 
 
 def as_json(answer: Answer) -> bytes:
@@ -38,11 +42,30 @@ def _result(result: Result) -> dict[str, Any]:
 
 
 def _rows(table: Table) -> list[Any]:
-    """A long table is written in batches, whose rows are freed while they are still in cache."""
-    if (length := len(table)) <= _BATCH_ROWS:
+    if (length := len(table)) <= _FEW_ROWS:
         return table.rows()
-    batches = map(table.take, stretches(0, length, _BATCH_ROWS))
-    return [orjson.Fragment(_dumps(batch.rows())[1:-1]) for batch in batches]
+    return map_blocks(lambda rows: _joined(table.take(rows)), stretches(0, length, _BLOCK_ROWS))
+
+
+def _joined(table: Table) -> orjson.Fragment:
+    """Spelled by columns and joined by Arrow, which makes no objects and frees the interpreter."""
+    pieces, between = [], b"{"
+    for name in table.kinds:
+        between += _dumps(name) + b":"
+        if is_single(column := getattr(table, name)):
+            between += _dumps(column) + b","
+        else:
+            pieces += [between, _spelled(table, name)]
+            between = b","
+    rows = pc.binary_join_element_wise(*pieces, between[:-1] + b"},", b"")
+    return orjson.Fragment(rows.buffers()[2][: rows.total_values_length - 1].to_pybytes())
+
+
+def _spelled(table: Table, name: str) -> pa.Array:
+    column = getattr(table, name)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "fib":
+        return pc.split_pattern([_dumps(np.ascontiguousarray(column))[1:-1]], ",").values
+    return pa.array(list(map(_dumps, table.cells(name))), pa.binary())
 
 
 def _section(section: Section) -> dict[str, Any]:

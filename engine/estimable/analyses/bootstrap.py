@@ -94,7 +94,7 @@ def bootstrap(request: BootstrapRequest, data: Dataset, context: Context) -> Boo
         raise Refusal("unsupported", detail, "/of")
     fit = fit_request(request, data, context)
     statistics = (
-        of_means(fit, families(fit, request, context), context)
+        of_means(fit, families(fit, request.margins, context), context)
         if request.of
         else of_coefficients(fit)
     )

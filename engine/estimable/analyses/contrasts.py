@@ -100,7 +100,7 @@ def contrasts(request: ContrastsRequest, data: Dataset, context: Context) -> Con
     """Test planned combinations of means or coefficients, singly or jointly."""
     fit = fit_request(request, data, context)
     if request.of:
-        found = families(fit, request, context)
+        found = families(fit, request.margins, context)
     else:
         found = [MeanFamily(None, coefficient_functions(fit)[0], {})]
     if request.unequal_variances:

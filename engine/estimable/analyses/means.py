@@ -57,7 +57,7 @@ class MeansTables(Tables):
 def means(request: MeansRequest, data: Dataset, context: Context) -> MeansTables:
     """Estimate marginal means, and test simple effects."""
     fit = fit_request(request, data, context)
-    found = families(fit, request, context)
+    found = families(fit, request.margins, context)
     if request.plots:
         context.plots["means"] = marginal_plot(fit, found, request.of, request.confidence)
     return MeansTables(

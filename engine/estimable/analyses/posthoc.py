@@ -87,7 +87,7 @@ class PosthocTables(Tables):
 def posthoc(request: PosthocRequest, data: Dataset, context: Context) -> PosthocTables:
     """Compare means in pairs, keeping the error rate of each family."""
     fit = fit_request(request, data, context)
-    found, alpha = families(fit, request, context), 1 - request.confidence
+    found, alpha = families(fit, request.margins, context), 1 - request.confidence
     _check_size(request, [len(family.means) for family in found])
     comparisons, letters = [], []
     for method in request.methods:

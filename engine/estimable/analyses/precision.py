@@ -50,6 +50,9 @@ class PrecisionRequest(ResponseRequest):
     keyed_by_split = ("claim",)
 
     def model(self) -> ModelRequest:
+        return self.recall("model", self._model)
+
+    def _model(self) -> ModelRequest:
         factors = {
             name: FactorOptions(random=True, nested_in=self.nesting[:depth])
             for depth, name in enumerate(self.nesting)

@@ -12,7 +12,7 @@ from estimable.core.errors import Refusal, listing
 from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
 from estimable.inference.estimates import estimate
-from estimable.inference.marginal import MarginalRequest, MeanFamily, families, find_factors
+from estimable.inference.marginal import Margins, MeanFamily, families, find_factors
 from estimable.inference.scales import mean_columns
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
@@ -118,7 +118,7 @@ def _by_noise(fit: Fit, request: RobustDesignRequest, context: Context) -> list[
             "The model has no interaction of a control factor with a noise factor, so it cannot "
             "find one setting more robust than another. Add one.",
         )
-    return families(fit, MarginalRequest.model_construct(of=of, by=by, at=request.at), context)
+    return families(fit, Margins(of, by, request.at), context)
 
 
 def _loss(means: Floats, goal: Goal) -> Floats:

@@ -13,6 +13,7 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells, Factor, Level, cross, joined_names, occurring
+from estimable.core.memo import Memo
 from estimable.core.records import cached_property, record
 
 _GROUPS_LISTED = 20
@@ -50,6 +51,8 @@ class Frame:
         return values[rows.start : rows.stop] if isinstance(rows, range) else values.take(rows)
 
     def block(self, rows: slice) -> "Frame":
+        if rows == slice(0, self.n_rows):
+            return self  # with all that it has derived
         part = self.rows[rows]
         factors = {name: factor.take(rows) for name, factor in self.factors.items()}
         return Frame(len(part), self.values, factors, part, self.source)
@@ -67,6 +70,11 @@ class Frame:
         if (key := tuple(names)) not in self._cells:
             self._cells[key] = cross({name: self.factors[name] for name in key}, self.n_rows)
         return self._cells[key]
+
+    @cached_property
+    def derived(self) -> Memo:
+        """For what others work out from a few rows, again and again."""
+        return Memo(4)
 
     @cached_property
     def _cells(self) -> dict[tuple[str, ...], Cells]:

@@ -77,7 +77,7 @@ class Table(_Record):
 
     def take(self, rows: slice) -> Self:
         def cut(column: Any) -> Any:
-            if type(column) not in _SEQUENCES:
+            if is_single(column):
                 return column
             return column.take(rows) if type(column) is Factor else column[rows]
 
@@ -141,10 +141,13 @@ _SEQUENCES: dict[type, Callable[[Any], Iterable[Any]]] = {
 }
 
 
+def is_single(column: Any) -> bool:
+    """Whether one value stands for the whole column."""
+    return type(column) not in _SEQUENCES
+
+
 def _cells(column: Any, length: int) -> Iterable[Any]:
-    return (
-        _SEQUENCES[type(column)](column) if type(column) in _SEQUENCES else repeat(column, length)
-    )
+    return repeat(column, length) if is_single(column) else _SEQUENCES[type(column)](column)
 
 
 _Table = TypeVar("_Table", bound=Table)

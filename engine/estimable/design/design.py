@@ -21,6 +21,9 @@ _T = TypeVar("_T")
 SHARED_WIDTH = 64
 """Up to this size, requests and splits with the same terms and levels share one design."""
 
+KEPT_ROWS = 512
+"""So few rows are encoded once, however many passes a fit makes."""
+
 Readings = Mapping[Any, Any]
 """On some rows: each factor's slots, and each covariate's columns."""
 
@@ -170,17 +173,21 @@ class Design:
         return list(dict.fromkeys(name for c in self.covariates for name in c.columns))
 
     @cached_property
+    def interacting(self) -> set[Predictor]:
+        return {p for term in self.terms if len(term.predictors) > 1 for p in term.predictors}
+
+    @cached_property
     def numeric_columns(self) -> list[str]:
         """The columns behind the covariates and offsets."""
         return list(dict.fromkeys(n for c in (*self.covariates, *self.offsets) for n in c.columns))
 
     def recall(self, key: Hashable | None, derive: Callable[[], _T]) -> _T:
-        """For what follows from a small design of factors alone, whatever its rows hold."""
+        """For what follows from a small design alone, whatever its rows hold."""
         return derive() if self._memo is None else self._memo.recall(key, derive)
 
     @cached_property
     def _memo(self) -> Memo | None:
-        return Memo(16) if self.width <= SHARED_WIDTH and not self.numeric_columns else None
+        return Memo(16) if self.width <= SHARED_WIDTH else None
 
     def column_labels(self) -> list[str | None]:
         return [label for term in self.terms for label in term.column_labels]
@@ -188,6 +195,12 @@ class Design:
     def encode(self, frame: Frame, out: Floats | None = None, less: Floats | None = None) -> Floats:
         """The design matrix, transposed: (columns, rows). `less` is taken from each column."""
         out = np.empty((self.width, frame.n_rows)) if out is None else out
+        if less is None and frame.n_rows <= KEPT_ROWS:
+            out[:] = frame.derived.recall(self, lambda: self._encode(frame, np.empty_like(out)))
+            return out
+        return self._encode(frame, out, less)
+
+    def _encode(self, frame: Frame, out: Floats, less: Floats | None = None) -> Floats:
         readings = {predictor: predictor.read(frame) for predictor in self.predictors}
         for term in self.terms:
             if less is None:

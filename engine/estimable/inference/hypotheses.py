@@ -40,11 +40,10 @@ def marginal(fit: Fit) -> Iterator[Hypothesis]:
 def partial(fit: Fit, at: Mapping[str, float], context: Context) -> Iterator[Hypothesis]:
     """Type III, by SAS's estimable functions. The intercept is tested at covariates of zero."""
     design, terms = fit.design, fit.design.terms
-    interacting = {p for term in terms if len(term.predictors) > 1 for p in term.predictors}
     centred = {
         i: p
         for i, p in enumerate(design.predictors)
-        if isinstance(p, Covariate) and p in interacting
+        if isinstance(p, Covariate) and p in design.interacting
     }
     row = fit.model.typical_row(at, [name for c in centred.values() for name in c.columns])
     values = {i: _typical_reading(fit, c, row, at) for i, c in centred.items()}

@@ -3,7 +3,7 @@
 from math import nan
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal, quote
@@ -81,5 +81,5 @@ def independent_rows(matrix: Floats) -> Ints:
     if len(rows := np.flatnonzero(lengths)) <= 1:
         return rows
     unit = matrix[rows] / lengths[rows, None]
-    triangle, order = scipy.linalg.qr(unit.T, mode="r", pivoting=True, check_finite=False)
-    return np.sort(rows[order[: np.count_nonzero(np.abs(triangle.diagonal()) > _REDUNDANT)]])
+    packed, pivots, *_ = lapack.dgeqp3(unit.T)
+    return np.sort(rows[pivots[: np.count_nonzero(np.abs(packed.diagonal()) > _REDUNDANT)] - 1])

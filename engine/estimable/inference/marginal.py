@@ -24,6 +24,15 @@ from estimable.models.request import GroupsRequest
 Weighting = Literal["equal", "proportional", "cells"]
 
 
+class Margins(NamedTuple):
+    """Which means are wanted."""
+
+    of: Sequence[str]
+    by: Sequence[str] = ()
+    at: Mapping[str, float] = {}
+    weighting: Weighting = "equal"
+
+
 class MarginalRequest(GroupsRequest):
     of: Names = Field(min_length=1)
     """The factors whose means are wanted."""
@@ -31,6 +40,10 @@ class MarginalRequest(GroupsRequest):
     """Answer separately within each cell of these factors."""
     weighting: Weighting = "equal"
     """How other factors are averaged over: equally, by their overall frequencies, or by cell."""
+
+    @property
+    def margins(self) -> Margins:
+        return Margins(self.of, self.by, self.at, self.weighting)
 
     def named_factors(self) -> list[str]:
         return [*super().named_factors(), *self.of, *self.by]
@@ -65,12 +78,14 @@ class MeanFamily(NamedTuple):
     """Where each mean stands, on the factors of `by` and `of`."""
 
 
-def families(fit: Fit, request: MarginalRequest, context: Context) -> list[MeanFamily]:
+def families(fit: Fit, margins: Margins, context: Context) -> list[MeanFamily]:
     def derive() -> tuple[list[MeanFamily], Context]:
-        return _families(fit, request, remarks := Context()), remarks
+        return _families(fit, margins, remarks := Context()), remarks
 
-    plain = request.weighting == "equal" and not (request.at or fit.model.outcomes)
-    key = (tuple(request.of), tuple(request.by)) if plain else None
+    plain = margins.weighting == "equal" and not (
+        fit.design.numeric_columns or margins.at or fit.model.outcomes
+    )
+    key = (tuple(margins.of), tuple(margins.by)) if plain else None
     found, remarks = fit.design.recall(key, derive)
     context.levels |= remarks.levels
     for note in remarks.notes:
@@ -78,9 +93,9 @@ def families(fit: Fit, request: MarginalRequest, context: Context) -> list[MeanF
     return found
 
 
-def _families(fit: Fit, request: MarginalRequest, context: Context) -> list[MeanFamily]:
-    of, by = _shown_factors(fit, request)
-    slots, means = marginal_means(fit.model, [*by, *of], request.at, request.weighting)
+def _families(fit: Fit, margins: Margins, context: Context) -> list[MeanFamily]:
+    of, by = _shown_factors(fit, margins)
+    slots, means = marginal_means(fit.model, [*by, *of], margins.at, margins.weighting)
     _note_interactions(fit, of, by, context)
     # A nested factor's slots need not run in the order of its levels.
     codes = np.array([levels_of(factor, slots).codes for factor in slots])
@@ -109,11 +124,9 @@ def _with_outcome(
     return context.label_cells(cell)[0]
 
 
-def _shown_factors(
-    fit: Fit, request: MarginalRequest
-) -> tuple[list[Categorical], list[Categorical]]:
+def _shown_factors(fit: Fit, margins: Margins) -> tuple[list[Categorical], list[Categorical]]:
     """Those of `of` and `by`. A nested level means nothing without its parent, so that joins."""
-    of, by = find_factors(fit, request.of, "of"), find_factors(fit, request.by, "by")
+    of, by = find_factors(fit, margins.of, "of"), find_factors(fit, margins.by, "by")
     for factor in by:
         outer = [parent.name for parent in factor.parents if parent in of]
         if outer and factor.nesting and factor.nesting.renumbered:

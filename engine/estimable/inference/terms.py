@@ -34,7 +34,8 @@ def term_hypotheses(
     if at:
         fit.model.typical_row(at, [])  # a mistyped name is refused under every type
     if ss_type == 3:
-        key = "Type III" if fit.structure.is_full_rank else None
+        is_fixed = fit.design.interacting.isdisjoint(fit.design.covariates)
+        key = "Type III" if is_fixed and fit.structure.is_full_rank else None
         return fit.design.recall(key, lambda: list(hypotheses.partial(fit, at, context)))
     of_type = hypotheses.sequential if ss_type == 1 else hypotheses.marginal
     return fit.covariance.recall(ss_type, lambda: list(of_type(fit)))

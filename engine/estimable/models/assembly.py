@@ -45,14 +45,18 @@ class Assembly:
 
     def _signature(self, formula: Formula) -> Hashable | None:
         """All that the design depends on, if that is only its terms and their levels."""
-        names = [self.factors.get(variable, "") for variable in formula.variables]
-        plain = all(name and self.options.options_for(name) is DEFAULT_OPTIONS for name in names)
-        crossed = sum(len(term) == 1 for term in formula.terms) == len(names)
+        terms, variables = formula.terms, formula.variables
+        names = [self.factors[variable] for variable in variables if variable in self.factors]
+        plain = all(self.options.options_for(name) is DEFAULT_OPTIONS for name in names)
+        crossed = sum(len(term) == 1 for term in terms) == len(variables)
         if formula.offsets or not (plain and crossed):
             return None
+        slopes = {v: Covariate(v) for v in variables if v not in self.factors}
+        if not all(variable.column for variable in slopes) or self._moved(slopes, terms):
+            return None
         levels = tuple(self.frame.factors[name].levels for name in names)
-        small = prod(map(len, levels)) <= SHARED_WIDTH
-        return (formula.terms, formula.variables, levels) if small else None
+        small = max(prod(map(len, levels)), len(terms)) <= SHARED_WIDTH
+        return (terms, variables, tuple(slopes), levels) if small else None
 
     def _random(self, formula: Formula) -> Iterator[RandomTerm]:
         for effects, group in formula.random:
@@ -78,11 +82,8 @@ class Assembly:
             line = [learned[variable] for variable in (child, *parents)]
             factor, *outer = (own for own in line if isinstance(own, Categorical))
             learned[child] = factor.nested(outer, self.frame, bool(factor.options.nested_in))
-        if movable and not self.options.shows_coefficients():
-            least = 2 if self.options.shows_intercept() else 1
-            for variable in {v for term in terms if len(term) >= least for v in term}:
-                if isinstance(covariate := learned[variable], Covariate):
-                    learned[variable] = self._near_zero(covariate, terms)
+        if movable:
+            learned |= self._moved(learned, terms)
         return Design.of(
             (tuple(map(learned.__getitem__, term)) for term in terms),
             list(learned.values()),
@@ -96,13 +97,28 @@ class Assembly:
         levels = self.with_unused_levels.factors[name].levels
         return Categorical.learn(name, variable.label, self.frame, options, levels)
 
-    def _near_zero(self, covariate: Covariate, terms: Sequence[WrittenTerm]) -> Covariate:
+    def _moved(
+        self, learned: Mapping[Variable, Predictor], terms: Sequence[WrittenTerm]
+    ) -> dict[Variable, Predictor]:
         """A product with a timestamp loses digits that no later shift brings back."""
-        values, present = covariate.values(self.frame), {frozenset(term) for term in terms}
-        low, high, own = values.min(), values.max(), {covariate.variable}
-        closed = all(term - own in present for term in present)
-        far = 0 < _FAR_FROM_ZERO * (high - low) < abs(low) and not covariate.polynomials
-        return replace(covariate, origin=float(values[0])) if closed and far else covariate
+        moved: dict[Variable, Predictor] = {}
+        if self.options.shows_coefficients():
+            return moved
+        least = 2 if self.options.shows_intercept() else 1
+        for variable, own in learned.items():
+            if isinstance(own, Covariate) and any(variable in t for t in terms if len(t) >= least):
+                values = own.values(self.frame)
+                low, high = values.min(), values.max()
+                far = 0 < _FAR_FROM_ZERO * (high - low) < abs(low) and not own.polynomials
+                if far and _has_margins(terms, variable):
+                    moved[variable] = replace(own, origin=float(values[0]))
+        return moved
+
+
+def _has_margins(terms: Sequence[WrittenTerm], variable: Variable) -> bool:
+    """Whether each term is there without the variable too, so that its origin is of no account."""
+    present = {frozenset(term) for term in terms}
+    return all(term - {variable} in present for term in present)
 
 
 def has_own_variance(formula: Formula, label: str, levels: int, n_rows: int) -> bool:

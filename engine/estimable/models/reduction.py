@@ -9,7 +9,7 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
-from estimable.design.design import SHARED_WIDTH, Design, columns_of
+from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, columns_of
 from estimable.design.predictors import Categorical
 from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
 from estimable.models.model import Model
@@ -18,7 +18,7 @@ from estimable.numerics.triangle import reduce_rows, with_rows
 
 _Columns = Callable[[slice], Floats]
 
-_SAMPLE_ROWS, _ENCODED_ONCE = 15, 256
+_SAMPLE_ROWS = 15
 _WEIGHTLESS = 1e-10
 _SMALLEST = 1e-140
 
@@ -123,7 +123,7 @@ def _shifted_rows(model: Model, design: Design) -> tuple[_Columns, Floats]:
         return block
 
     typical = _typical_rows(model)
-    if model.frame.n_rows <= _ENCODED_ONCE:
+    if model.frame.n_rows <= KEPT_ROWS:
         whole = shifted(model.frame, model.target)
         shift = _medians(whole[:, typical])
         return lambda rows: whole[:, rows] - shift[:, None], shift

@@ -16,7 +16,7 @@ from estimable.design.grid import levels_of
 from estimable.design.predictors import Categorical
 from estimable.inference.estimates import Estimates, evaluate
 from estimable.inference.groups import GroupMeans, mean_estimates
-from estimable.inference.marginal import MarginalRequest, MeanFamily, families
+from estimable.inference.marginal import Margins, MeanFamily, families
 from estimable.inference.scales import mean_columns, mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.model import summarize_cells
@@ -76,9 +76,7 @@ def cell_plots(fit: Fit, at: Mapping[str, float], confidence: float) -> dict[str
             plots[key] = _observed_plot(fit, confidence)
         else:  # raw averages would carry the other factors' effects wherever rows are missing
             with suppress(Refusal):  # too many means for a plot must not cost the tests
-                found = families(
-                    fit, MarginalRequest.model_construct(of=names, at=dict(at)), Context()
-                )
+                found = families(fit, Margins(names, at=at), Context())
                 plots[key] = marginal_plot(fit, found, names, confidence)
     return plots
 

@@ -13,7 +13,7 @@ from estimable.core.errors import Refusal
 from estimable.core.records import record
 from estimable.design.functions import LinearFunctions
 from estimable.inference.estimates import evaluate, note_not_estimable
-from estimable.inference.marginal import MarginalRequest, MeanFamily, families
+from estimable.inference.marginal import Margins, MeanFamily, families
 from estimable.inference.multiplicity import adjust_p, in_direction
 from estimable.inference.pairwise import BY_MEANS, control_pairs, critical_value, every_pair
 from estimable.inference.power.study import PlannedComparisons, Study
@@ -123,9 +123,8 @@ class Questions:
         if plan.method == "games_howell_residual" or (plan.method == "games_howell" and not linear):
             detail = "Of the Games-Howell methods, games_howell is simulated, for linear models."
             raise Refusal("unsupported", f"{detail} Choose another `method`.", "/posthoc/method")
-        request = MarginalRequest.model_construct(of=plan.of, by=plan.by)
         try:
-            found = families(fit, request, context)
+            found = families(fit, Margins(plan.of, plan.by), context)
         except Refusal as refusal:
             raise Refusal(refusal.code, refusal.detail, "/posthoc") from None
         return cls(fit, asked, [_pairs(plan, study.alpha, fit, f, context) for f in found])
