@@ -124,6 +124,10 @@ sequential_anova(
     1e-7,
 )
 
+u = noisy([1e5] * 60, 1)
+columns = {"u": u, "square": [v * v for v in u], "y": noisy([1e12] * 60, 1)}
+regression("a far response on far and nearly dependent columns", columns, relative=1e-10)
+
 
 def compact(value):
     return json.dumps(value, separators=(",", ":"), default=float)

@@ -157,8 +157,9 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
     if (error <= tolerance).all():
         return solution
     coefficients, blocks = solution.coefficients, row_blocks(n_rows, 4 * width)
+    low = np.zeros(width)  # else the rounding of a huge intercept would blur every step anew
     for _ in range(_REFINEMENT_STEPS):
-        parts = map_blocks(partial(_gradient, rows, coefficients), blocks)
+        parts = map_blocks(partial(_gradient, rows, coefficients, low), blocks)
         terms = np.concatenate([part[0] for part in parts]).T
         if not np.abs(terms).max() < _SUMMABLE:
             return solution
@@ -166,19 +167,22 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
         sum_sq = max(sum(part[1] for part in parts) - float(step.dot(step)), 0.0)
         if not isfinite(sum_sq):
             return solution
-        coefficients = coefficients + (change := inverse.dot(step))
+        change = inverse.dot(step)
+        coefficients, low = compensated.add(coefficients, low + change)
         if (np.abs(change) <= 1e3 * tolerance).all():
             break
     return replace(solution, coefficients=coefficients, residual_sum_sq=sum_sq)
 
 
-def _gradient(rows: Rows, coefficients: Floats, block: slice) -> tuple[Floats, float]:
+def _gradient(
+    rows: Rows, coefficients: Floats, coefficients_low: Floats, block: slice
+) -> tuple[Floats, float]:
     """X'Wr as two rows that add up to it, and r'Wr."""
     columns, response, weights = rows(block)
     sliced = compensated.SlicedMatrix(columns)
     fitted, fitted_low = sliced.times(coefficients)
     residual, low = compensated.add(response, -fitted)
-    residual, low = compensated.add(residual, low - fitted_low)
+    residual, low = compensated.add(residual, low - fitted_low - coefficients_low @ columns)
     weighted = residual
     if weights is not None:
         weighted, rounding = compensated.multiply(residual, weights)
