@@ -12,7 +12,7 @@ from estimable.numerics.blocks import reduce_blocks, row_blocks
 
 # A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
 _LARGEST_INFLATION = 1e4
-_PANEL, _WIDE = 16, 200
+_PANEL, _UNBLOCKED, _WIDE = 16, 48, 200
 _FEW_VALUES = 1_024
 _NARROW, _STRIP_ROWS = 32, 512
 
@@ -24,9 +24,8 @@ def triangle_of(matrix: Floats) -> Floats:
         return row_norms(matrix.T)[None]
     triangle = np.zeros((width, width))
     if size := min(n_rows, width):
-        is_tiny = n_rows <= _PANEL  # the blocked routine's set-up would outlast the work
-        panel = 2 * _PANEL if size > _WIDE else min(size, _PANEL)
-        packed = (lapack.dgeqrf(matrix) if is_tiny else lapack.dgeqrt(panel, matrix))[0]
+        panel = 2 * _PANEL if size > _WIDE else _PANEL
+        packed = (lapack.dgeqrf(matrix) if size <= _UNBLOCKED else lapack.dgeqrt(panel, matrix))[0]
         np.copyto(triangle[:size], packed[:size], where=_upper(width)[:size])
     return triangle
 
