@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from estimable import Refusal, analyse
-from estimable.models.generalized import start
+from estimable.models.generalized import plain, start
 
 RESPONSES = {
     "binomial": "alive",
@@ -74,6 +74,19 @@ def test_the_start_from_a_subsample_changes_nothing(family, monkeypatch):
     plain = fitted(frame, family, weights="w")
     monkeypatch.setattr(start, "_FEWEST_ROWS", 100)
     assert_allclose(estimates(fitted(frame, family, weights="w")), estimates(plain), rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("terms", ["a*x", "a + x + offset(log(w))", "0 + a + a:x", "x + I(2*x)"])
+@pytest.mark.parametrize("ss_type", [1, 2, 3])
+def test_plain_steps_give_the_careful_tests(family, terms, ss_type, monkeypatch):
+    def statistics():
+        answer = fitted(sample(5), family, terms, "anova", ss_type=ss_type, weights="w")
+        return answer["anova"].statistic
+
+    quick = statistics()
+    monkeypatch.setattr(plain, "_FEW_VALUES", 0)
+    assert_allclose(quick, statistics(), rtol=1e-10)
 
 
 @pytest.mark.parametrize("analysis", ["regression", "anova", "diagnostics"])

@@ -180,7 +180,10 @@ class LikelihoodFit(Fit):
         """The least deviance with matrix·β = 0."""
         inverse = self.all_rows.inverse
         free = np.linalg.qr((matrix @ inverse).T, mode="complete")[0][:, len(matrix) :]
-        return self._maximize(Constraint(np.zeros(len(inverse)), inverse @ free)).objective
+        return self._objective_within(inverse @ free)
+
+    def _objective_within(self, basis: Floats) -> float:
+        return self._maximize(Constraint(np.zeros(len(basis)), basis)).objective
 
     def _maximize(self, constraint: Constraint, near: Optimum | None = None) -> Optimum:
         """`near` is an optimum under the same basis. Failing that, this fit's own may serve."""

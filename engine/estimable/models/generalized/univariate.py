@@ -16,6 +16,7 @@ from estimable.models.families import Family
 from estimable.models.fit import Fit, Hypothesis, Residuals, Test
 from estimable.models.generalized.exponential import ExponentialFamily, Firth, FittedRows
 from estimable.models.generalized.fit import LikelihoodFit
+from estimable.models.generalized.plain import plain_optimum
 from estimable.models.generalized.scoring import Constraint, maximize
 from estimable.models.generalized.start import subsample_guess
 from estimable.models.generalized.theta import with_theta
@@ -127,6 +128,12 @@ class GeneralizedFit(LikelihoodFit):
     def row_units(self) -> Units:
         rows = self._rows
         return Units(self.model.frame, rows.weights, rows.residuals * np.sqrt(rows.weights))
+
+    def _objective_within(self, basis: Floats) -> float:
+        found = None if self.diverges else plain_optimum(self.likelihood, self._rows.eta, basis)
+        if found is None:
+            return super()._objective_within(basis)
+        return self.likelihood.at(found).objective
 
     @cached_property
     def _rows(self) -> FittedRows:
