@@ -1,4 +1,4 @@
-# The R peers of workloads/catalog.py and delivery.py. `d` is the study, and `s` the same in sum coding.
+# The R peers of the wider workloads. `d` is the study, and `s` the same in sum coding.
 set.seed(1)
 emmeans::emm_options(msg.interaction = FALSE)
 model <- y ~ a * b + x
@@ -77,6 +77,11 @@ components <- function(d) {
   found$vcov[c(2, 1, 3)]
 }
 
+with_intervals <- function(d) {
+  found <- nlme::intervals(nlme::lme(y ~ 1, d, ~ 1 | day / run, na.action = na.omit), which = "var-cov")
+  c(found$reStruct$day$est., found$reStruct$run$est., found$sigma[2])^2
+}
+
 # Searle's nested ANOVA: each row of `weights` turns the mean squares into one component.
 nested <- function(d) {
   d <- d[!is.na(d$y), c("y", "day", "run")]
@@ -122,6 +127,19 @@ adjusted <- function(x, y) {
   df <- nrow(x) - ncol(x)
   error <- sqrt(colSums(fit$residuals^2) / df * solve(crossprod(x))[2, 2])
   p.adjust(2 * pt(-abs(fit$coefficients[2, ] / error), df), "fdr")
+}
+
+# Many two-way tables as one.
+with_effect_sizes <- function(tables) {
+  all <- data.table::rbindlist(tables, idcol = "split")
+  ss <- all$`Sum Sq`
+  total <- rep(colSums(matrix(ss, 4)), each = 4)
+  residual <- rep(matrix(ss, 4)[4, ], each = 4)
+  error <- residual / all$Df[4]
+  all$eta <- ss / total
+  all$partial <- ss / (ss + residual)
+  all$omega <- (ss - all$Df * error) / (total + error)
+  matrix(all$`F value`, 4)[1, ]
 }
 
 # The filled columns of our table.

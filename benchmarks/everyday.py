@@ -10,8 +10,6 @@ answer, it is also timed with the rest.
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import median
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +18,10 @@ import pandas as pd
 import everyday_peers as peers
 from estimable import analyse
 from everyday_peers import GAPPY, MODEL, MU, READING, SLOPES, by_group
+from racing import in_turns
 
 SIZES = (100, 1_000_000)
-SECONDS_EACH = 1
-FEWEST_ROUNDS = 5
+ROUNDS, TURN = 5, 0.05
 LIMITS = ["conf_low", "conf_high"]
 T_TEST = {"test": ["statistic", "p_value", *LIMITS]}
 GROUPS = {"groups": ["mean", "sd", *LIMITS]}
@@ -86,6 +84,7 @@ WORKLOADS = [
     Workload(
         "correlation, Pearson", "correlation", {"columns": ["x1", "y"]},
         {"pairs": ["estimate", "p_value", *LIMITS]}, "scipy `pearsonr`", peers.pearson,
+        {"pairs": ["covariance"]},
     ),
     Workload(
         "correlation, Spearman", "correlation", {"columns": ["x1", "y"], "method": "spearman"},
@@ -151,13 +150,7 @@ def measure(workload: Workload, frame: pd.DataFrame) -> list[float]:
             np.testing.assert_allclose(
                 np.concatenate(found), sides[-1](), rtol=1e-6, atol=1e-9, err_msg=workload.name
             )
-    times: list[list[float]] = [[] for _ in sides]
-    while len(times[0]) < FEWEST_ROUNDS or sum(map(sum, times)) < SECONDS_EACH:
-        for side, own in zip(sides, times, strict=True):
-            start = perf_counter()
-            side()
-            own.append(perf_counter() - start)
-    return [1e3 * median(own) for own in times]
+    return [1e3 * own.seconds for own in in_turns(dict(enumerate(sides)), ROUNDS, TURN).values()]
 
 
 def main(names: Sequence[str]) -> None:

@@ -71,8 +71,9 @@ def equal_variances(samples: Sequence[np.ndarray]) -> list[float]:
     return [bartlett, bartlett * 2 / (stats.kurtosis(residuals) + 2), *levene]
 
 
-def pearson(frame: pd.DataFrame) -> list[float]:
-    return _tested(frame.x1.to_numpy(), frame.y.to_numpy())
+def pearson(frame: pd.DataFrame, whole: bool = False) -> list[float]:
+    columns = frame.x1.to_numpy(), frame.y.to_numpy()
+    return [*_tested(*columns), np.cov(*columns)[0, 1]] if whole else _tested(*columns)
 
 
 def spearman(frame: pd.DataFrame, whole: bool = False) -> list[float]:

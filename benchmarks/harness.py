@@ -1,77 +1,25 @@
-"""A real server, a live R session, and the interleaved race between them and Python peers."""
+"""Real servers, and a live R session."""
 
 import http.client
 import io
 import json
 import socket
-import statistics
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
+from racing import Timed
 
 HERE = Path(__file__).parent
-
-
-@dataclass
-class Race:
-    """Each runner returns figures that must agree, or a `Timed` if it keeps its own time."""
-
-    name: str
-    ours: object
-    peers: dict
-    target: float
-    """How many times faster than the fastest peer we must be."""
-    rounds: int = 5
-    tolerance: float | tuple = 1e-6
-    """As a share of the largest figure: one for all, or one for each."""
-    also: dict = field(default_factory=dict)
-    """Further targets against single peers."""
-    turn: float = 0
-    """Seconds for which a turn repeats its runner: a call is slow just after a pause, in which
-    the processor has idled and a virtual machine may have taken its memory back."""
-
-
-@dataclass
-class Timed:
-    seconds: float
-    figures: object
-
-
-def run(race):
-    """Table rows of (workload, ours, peer, theirs, target), after one round that is not counted."""
-    runners = {"ours": race.ours} | race.peers
-    seconds = {name: [] for name in runners}
-    for _ in range(race.rounds + 1):
-        for name, runner in runners.items():
-            time.sleep(0.15)  # lets the last runner's threads stop spinning
-            times = [(outcome := timed(runner)).seconds]
-            while sum(times) < race.turn:
-                times.append(timed(runner).seconds)
-            seconds[name].append(statistics.median(times))
-            figures = np.ravel(outcome.figures() if callable(outcome.figures) else outcome.figures)
-            if name == "ours":
-                expected = figures
-            gap = np.abs(figures - expected) / np.abs(expected).max()
-            assert (gap <= race.tolerance).all(), f"{race.name}: {name} differs by {gap.max():.2g}"
-    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
-    targets = [(min(race.peers, key=medians.get), race.target), *race.also.items()]
-    return [(race.name, medians["ours"], peer, medians[peer], target) for peer, target in targets]
-
-
-def timed(runner):
-    start = time.perf_counter()
-    outcome = runner()
-    return outcome if isinstance(outcome, Timed) else Timed(time.perf_counter() - start, outcome)
 
 
 class Service:
     def __init__(self, port):
         self.port = port
+        self.last_exchange = None
+        """The body that it was sent, and the size of its answer."""
 
     def send(self, path, body, kind="application/json", method="POST", **headers):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, blocksize=1 << 20)
@@ -80,6 +28,7 @@ class Service:
         content = reply.read()
         connection.close()
         assert reply.status < 300, content[:500]
+        self.last_exchange = body, len(content)
         return content
 
     def store(self, frame):
@@ -117,6 +66,16 @@ def listening(command, env=None):
             server.terminate()
 
 
+@contextmanager
+def bare_servers():
+    """By the language of a peer."""
+    with (
+        listening([sys.executable, str(HERE / "bare.py")]) as python,
+        listening(["Rscript", str(HERE / "plumber.R")]) as plumber,
+    ):
+        yield {"Python": python, "R": plumber}
+
+
 def _answers(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -138,7 +97,7 @@ class R:
         print(" ".join(code.split()), file=self.process.stdin, flush=True)
         reply = self.process.stdout.readline()
         assert reply, f"R stopped at: {code}"
-        return Timed(**json.loads(reply))
+        return Timed(**json.loads(reply), language="R")
 
     def runner(self, code):
         return lambda: self.run(code)

@@ -15,9 +15,11 @@ from tempfile import TemporaryDirectory
 
 from estimable import analyse
 from estimable.catalog import CATALOG
-from harness import estimable_command, listening, timed
-from workloads.delivery import READERS, Ways, as_job
+from harness import estimable_command, listening
+from racing import timed
+from workloads.renderings import READERS
 from workloads.study import QUESTIONS, SIZES, analysis_of, make_frame
+from workloads.ways_in import Ways, as_job
 
 RENDERED = ("anova", "report", "predict")
 
@@ -40,7 +42,7 @@ def example(service, name):
     fields = CATALOG[name].example
     post = partial(service.send, f"/v1/{name}", json.dumps(fields).encode())
     python = partial(analyse, name, **fields)
-    return {"Python": python, "Inline JSON": post, "Job": partial(as_job, service, post)}
+    return {"Python": python, "Inline JSON": post, "Job": as_job(post)}
 
 
 def asked(ways, name):

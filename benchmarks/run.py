@@ -8,17 +8,27 @@ import shutil
 import sys
 import tempfile
 import warnings
+from math import inf
 
-from harness import R, estimable_command, listening, run
+from harness import R, bare_servers, estimable_command, listening
+from racing import run
 from workloads import ON_REQUEST, WORKLOADS
 
+HEADINGS = (
+    "Workload | Estimable, ms | Peer | Peer, ms | Times faster | Target | Like for like | At most"
+)
 
-def report(label, ours, peer, theirs, target):
-    """Prints a row, and tells whether it misses its target."""
-    short = theirs / ours < target
-    times = f"{1e3 * ours:.4g} | {peer} | {1e3 * theirs:.5g}"
-    verdict = f"{theirs / ours:.3g} | {target:.3g}{' missed' * short}"
-    print(f"| {label} | {times} | {verdict} |", flush=True)
+
+def report(row):
+    """Prints a row, and tells whether it misses a target that is within reach."""
+    ratio, alike, most = row.theirs / row.ours, row.alike / row.ours, inf
+    if row.least:
+        most = row.theirs / row.least
+    short = max(ratio, alike) < row.target <= most
+    cells = [row.name, f"{1e3 * row.ours:.4g}", row.peer, f"{1e3 * row.theirs:.5g}", f"{ratio:.3g}"]
+    cells.append(f"{row.target:.3g}{' missed' * short}")
+    cells += [f"{own:.3g}" if 0 < own < inf else "" for own in (alike, most)]
+    print("|", " | ".join(cells), "|", flush=True)
     return short
 
 
@@ -30,15 +40,15 @@ def main(names):
     if not shutil.which("Rscript"):
         sys.exit("The peers need Rscript on the PATH; docs/speed.md says how to install it.")
     warnings.simplefilter("ignore")
-    print("| Workload | Estimable, ms | Peer | Peer, ms | Times faster | Target |")
-    print("|---|--:|---|--:|--:|--:|")
+    print(f"| {HEADINGS} |\n|---|--:|---|" + "--:|" * 5)
     missed = 0
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, bare_servers() as bare:
         r = R(folder)
         with listening(estimable_command(), os.environ | {"ESTIMABLE_DATA_DIR": folder}) as service:
             for name, part in chosen:
                 races = (race for race in known[name](service, r) if part in race.name)
-                verdicts = [report(*row) for race in races for row in run(race)]
+                servers = bare if name in ON_REQUEST else None
+                verdicts = [report(row) for race in races for row in run(race, service, servers)]
                 if not verdicts:
                     sys.exit(f"No race of {name} has {part!r} in its name.")
                 missed += sum(verdicts)

@@ -3,12 +3,13 @@
 from workloads import (
     awkward,
     catalog,
-    delivery,
     generalized,
     linear,
     random_effects,
+    renderings,
     resampling,
     service,
+    ways_in,
 )
 
 WORKLOADS = {
@@ -27,10 +28,9 @@ WORKLOADS = {
     "simulation": resampling.simulation,
 }
 ON_REQUEST = {
-    "empty": service.empty,
     "shapes": awkward.shapes,
     "splits": awkward.splits,
     "catalog": catalog.catalog,
-    "interfaces": delivery.interfaces,
-    "renderings": delivery.renderings,
+    "interfaces": ways_in.interfaces,
+    "renderings": renderings.renderings,
 }

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from harness import Race
+from harness import HERE
+from racing import Race
 from workloads.linear import ROWS, predictors
 
 SPLITS = 500
@@ -65,27 +66,30 @@ def shapes(service, r):
 
 
 def splits(service, r):
+    r.source(HERE / "catalog.R")
     rng = np.random.default_rng(13)
     wide = pd.DataFrame({"a": ["low", "mid", "top"] * 16, "b": ["f"] * 24 + ["m"] * 24})
     names = [f"y{i:03}" for i in range(SPLITS)]
     wide = wide.join(pd.DataFrame(rng.normal(size=(48, SPLITS)), columns=names))
     long = wide.melt(["a", "b"], var_name="analyte", value_name="y")
     first = slice(None, None, 4)
-    for name, frame, fields, peer in [
+    for name, frame, fields, tables in [
         (
             "500 splits",
             long,
             {"formula": "y ~ a*b", "split_by": "analyte"},
-            "sapply(split(d, d$analyte), function(e) summary(aov(y ~ a*b, e))[[1]][1, 4])",
+            "lapply(split(d, d$analyte), function(e) summary(aov(y ~ a*b, e))[[1]])",
         ),
         (
             "500 responses",
             wide,
             {"formula": "~ a*b", "responses": names},
-            "sapply(summary(aov(as.matrix(d[-(1:2)]) ~ a*b, d)), function(s) s[1, 4])",
+            "summary(aov(as.matrix(d[-(1:2)]) ~ a*b, d))",
         ),
     ]:
         r.load(frame)
         fields |= {"ss_type": 1, "tables": "anova", "data": service.store(frame)}
         ours = service.runner("anova", "anova", "statistic", first, **fields)
-        yield Race(name, ours, {"aov": r.runner(f"unname({peer})")}, target=2)
+        peers = {"aov": r.runner(f"unname(sapply({tables}, function(s) s[1, 4]))")}
+        whole = {"aov, effect sizes": r.runner(f"with_effect_sizes({tables})")}
+        yield Race(name, ours, peers, target=2, whole=whole)

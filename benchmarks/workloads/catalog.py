@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from harness import HERE, Race
+from harness import HERE
+from racing import Race
 from workloads import by_hand
 from workloads.study import QUESTIONS, SIZES, analysis_of, coded, make_frame
 
@@ -27,6 +28,7 @@ class Entry(NamedTuple):
     peers: dict
     tolerance: float | tuple = 1e-6
     sizes: tuple = SIZES
+    whole: dict = {}
 
 
 def both_fits(code, name, formula="model", data="s"):
@@ -109,6 +111,7 @@ ENTRIES = {
         {"components": ("variance", slice(3))},
         {"lme4": "components(d)", "mixedlm": mixedlm_components},
         tolerance=1e-3,
+        whole={"nlme": "with_intervals(d)"},
     ),
     "variance-components, ANOVA": Entry(
         {"components": ("raw_variance", slice(3))}, {"R by hand": "nested(d)$variance[1:3]"}
@@ -170,7 +173,8 @@ def _of_data(service, r, n):
                 label: r.runner(peer) if isinstance(peer, str) else partial(peer, frame)
                 for label, peer in entry.peers.items()
             }
-            yield race(f"{name}, {n:,} rows", ours, peers, tolerance=entry.tolerance)
+            whole = {label: r.runner(code) for label, code in entry.whole.items()}
+            yield race(f"{name}, {n:,} rows", ours, peers, tolerance=entry.tolerance, whole=whole)
 
 
 def _request(service, question, figures, fields):

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from harness import Race
+from racing import Race
 from workloads.linear import ROWS, predictors
 
 AGREEMENT = 2e-3

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 import estimable
-from harness import Race
+from racing import Race
 
 ROWS = 1_000_000
 

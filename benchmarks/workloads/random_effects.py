@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from harness import Race
+from racing import Race
 
 
 def _from_lme4(r, name):

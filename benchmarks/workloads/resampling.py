@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness import Race
+from racing import Race
 from workloads.linear import predictors
 
 

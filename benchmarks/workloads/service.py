@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 
-from harness import HERE, Race, Timed, listening
+from harness import HERE, listening
+from racing import Race, Timed
 
 REQUESTS = 200
 CLIENTS = 4
@@ -49,16 +50,6 @@ def small(service, r):
                 target=5,
                 rounds=9,
             )
-
-
-def empty(service, r):
-    """What HTTP alone costs each side, which no peer in memory pays."""
-
-    def asking(server):
-        return lambda: int(b"ok" in server.send("/healthz", None, method="GET"))
-
-    with listening(["Rscript", str(HERE / "plumber.R")]) as plumber:
-        yield Race("an empty request", asking(service), {"plumber": asking(plumber)}, 2, turn=0.1)
 
 
 def _exchange(port, message):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # a worker does without the web framework
     from estimable_app.jobs.ledger import Ledger
     from estimable_app.sources import Sources
 
-_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.01, 0.25
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.003, 0.25
 
 
 class Jobs:
