@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pyreadstat
-from python_calamine import CalamineWorkbook
+from python_calamine import load_workbook
 from xlsxturbo import df_to_xlsx
 
 from estimable import analyse
@@ -65,7 +65,7 @@ FILES = {
         df_to_xlsx,
         ("calamine", partial(pd.read_excel, engine="calamine", usecols=USED)),
         ("readxl", "readxl::read_xlsx({})"),
-        lambda path: CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python(),
+        lambda path: load_workbook(path).get_sheet_by_index(0, load_merged_cells=True),
     ),
     "sav": Kind(
         pyreadstat.write_sav,

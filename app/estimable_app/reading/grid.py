@@ -19,6 +19,7 @@ Row = tuple[int, Sequence[Any]]
 
 BATCH_CELLS = 2_000_000
 
+_BATCH_ROWS = 8_192
 _TOP_ROWS, _TOP_CELLS = 1_000, 500_000
 
 
@@ -88,6 +89,7 @@ def split_header(rows: Iterable[Row], options: ReadOptions) -> tuple[Header, Ite
 
 def add_rows(spool: Spool, header: Header, rows: Iterator[Row]) -> None:
     spool.add_columns(header.names)
-    while batch := [cells for _, cells in islice(rows, max(BATCH_CELLS // header.width, 1))]:
+    size = min(max(BATCH_CELLS // header.width, 1), _BATCH_ROWS)
+    while batch := [cells for _, cells in islice(rows, size)]:
         columns = list(zip(*batch, strict=True))
         spool.add_rows(len(batch), [columns[place] for place in header.places], chunk_of_values)

@@ -5,6 +5,8 @@ So they get a process of their own, with a limit on its memory. It imports nothi
 service. Each order is a line of JSON, and its findings leave as pickles, up to a None.
 """
 
+import copyreg
+import gc
 import json
 import pickle
 import sys
@@ -13,7 +15,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-_BATCH_CELLS = 500_000
+_BATCH_CELLS = 20_000  # the service works on one batch while the next is packed
 _BYTES_PER_CELL = 128
 _BASE_BYTES = 2**30
 
@@ -22,6 +24,7 @@ def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]
     """The sheets' names and the one chosen; its number of cells; then batches of its rows."""
     import python_calamine as calamine
 
+    copyreg.pickle(calamine.CellError, _as_text)
     book = calamine.CalamineWorkbook.from_path(path)
     sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
     names = [s.name for s in sheets]
@@ -36,19 +39,24 @@ def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]
     yield names, name
     if name is None:
         return
-    found = book.get_sheet_by_name(name)
+    try:
+        found = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = found.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:  # in ods
+        found, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     yield found.height * found.width
     if found.start is None or found.height * found.width > most_cells:
         return
     rows: list[list[Any]] = found.to_python(preserve_errors=True, empty_as_none=True)
-    with suppress(calamine.MergedCellsNotSupported):
-        _fill_merged(rows, found.start, found.merged_cell_ranges)
+    _fill_merged(rows, found.start, merged)
     size = _BATCH_CELLS // found.width + 1
     for start in range(0, len(rows), size):
-        yield [
-            (number, [c.value if isinstance(c, calamine.CellError) else c for c in cells])
-            for number, cells in enumerate(rows[start : start + size], found.start[0] + start + 1)
-        ]
+        yield list(enumerate(rows[start : start + size], found.start[0] + start + 1))
+
+
+def _as_text(error: Any) -> Any:
+    """A cell such as #DIV/0! is unpickled as those characters."""
+    return str, (error.value,)
 
 
 def _fill_merged(rows: list[list[Any]], origin: tuple[int, int], ranges: list[Any]) -> None:
@@ -106,6 +114,7 @@ def _limit_memory(most_cells: int) -> None:
 
 
 def main() -> None:
+    gc.disable()  # it would visit every row again and again
     for order in sys.stdin:
         task, path, most_cells, *arguments = json.loads(order)
         _limit_memory(most_cells)
@@ -113,6 +122,7 @@ def main() -> None:
         for finding in chain(parser(path, most_cells, *arguments), [None]):
             pickle.dump(finding, sys.stdout.buffer)
             sys.stdout.buffer.flush()
+        gc.collect(0)
 
 
 if __name__ == "__main__":
