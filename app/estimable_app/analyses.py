@@ -78,7 +78,7 @@ class _Call:
         """On the event loop or in a thread. None if it is too long for either."""
         request = self.request
         with suppress(_TooLong):
-            found: Response | Answer | _Prepared | None = self._on_loop()
+            found = self._on_loop()
             if found is None:
                 found = await in_turn(request, reading(self.body.size), self._answer_if_brief)
             if isinstance(found, _Prepared):
@@ -88,7 +88,7 @@ class _Call:
             return await respond_apart(request, found, self.rendering.analysis)
         return None
 
-    def _on_loop(self) -> Response | _Prepared | None:
+    def _on_loop(self) -> Response | Answer | _Prepared | None:
         """As far as it gets without holding up other requests."""
         if not self.body.is_light:
             return None
@@ -97,7 +97,7 @@ class _Call:
             # A loop that never rests would starve the threads, so short work joins their line.
             is_crowded = self.request.app.state.turns.have_brief_work
             if kind == "brief" and cost < _SHORT_SECONDS and not is_crowded:
-                return self.rendering.respond(submission.answer())
+                return self._answer(submission)
             return _Prepared(replace(submission, sources=sources_of(self.request)), cost, kind)
         return None
 

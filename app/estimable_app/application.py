@@ -12,7 +12,6 @@ from estimable_app import VERSION, datasets, operations, problems, workbench
 from estimable_app.analyses import route_for
 from estimable_app.background import working
 from estimable_app.gate import Gate
-from estimable_app.helpers import Helpers
 from estimable_app.jobs import routes as job_routes
 from estimable_app.jobs.service import Jobs
 from estimable_app.metrics import Metrics
@@ -21,6 +20,7 @@ from estimable_app.settings import Settings
 from estimable_app.shortcut import Shortcut
 from estimable_app.storage.store import Store
 from estimable_app.turns import Turns
+from estimable_app.warm_processes import WarmProcesses
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -57,4 +57,4 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     with working(app.state.store, app.state.jobs):
         yield
-    Helpers.dismiss_all()
+    WarmProcesses.dismiss_all()

@@ -95,13 +95,13 @@ class Sources:
                 return draft
 
             limits = self.store.settings, "max_unpacked_body_bytes"
-            with open_file(File(content, folder), options, *limits) as file:
-                if data := file.in_memory():
-                    return Loaded(data, file.contents.ignored_rows)
-                write_file(file, folder())
-            table = StoredTable(file.contents, folder().joinpath)
+            with open_file(File(content, folder, self.owner), options, *limits) as opened:
+                if data := opened.in_memory():
+                    return Loaded(data, opened.contents.ignored_rows)
+                write_file(opened, folder())
+            table = StoredTable(opened.contents, folder().joinpath)
             table.map_all()  # the mappings outlive the files
-        return Loaded(table.data, file.contents.ignored_rows)
+        return Loaded(table.data, opened.contents.ignored_rows)
 
 
 def sources_of(request: Request, may_wait: bool = True) -> Sources:

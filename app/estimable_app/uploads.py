@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -94,14 +95,13 @@ async def receive_upload(request: Request, draft: Path, sources: Sources) -> Upl
 def store_upload(upload: Upload, sources: Sources) -> Manifest:
     """For a worker thread. Long JSON is parsed in another process, as it would hold up this one."""
     path, settings = upload.draft / FILE, sources.store.settings
-    if _is_json(path) and path.stat().st_size > LONG_JSON_BYTES:
-        contents, original = from_thread.run(to_process.run_sync, _parse, upload, settings)
-    else:
-        contents, original = _parse(upload, settings)
+    parse = partial(_parse, upload, settings, sources.owner)
+    is_long = _is_json(path) and path.stat().st_size > LONG_JSON_BYTES
+    contents, original = from_thread.run(to_process.run_sync, parse) if is_long else parse()
     return sources.store.add(sources.owner, upload.draft, contents, original)
 
 
-def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
+def _parse(upload: Upload, settings: Settings, owner: str) -> tuple[Contents, Original]:
     from estimable_app.reading.file import File
     from estimable_app.storage.opened import open_file
     from estimable_app.storage.writer import write_file, write_inline
@@ -123,13 +123,13 @@ def _parse(upload: Upload, settings: Settings) -> tuple[Contents, Original]:
             options, content = options.but(encoding="utf-8"), fields.data.csv.encode()
         path.write_bytes(content)
         digest = sha256(content).hexdigest()
-    with ThreadPoolExecutor(1) as helper:
-        flushed = helper.submit(flush, path)  # the disk works while the file is parsed
+    with ThreadPoolExecutor(1) as aside:
+        flushed = aside.submit(flush, path)  # the disk works while the file is parsed
         if source is None:
-            original = File(path, lambda: upload.draft)
-            with open_file(original, options, settings, "max_unpacked_bytes") as file:
-                write_file(file, upload.draft)
-            contents = file.contents
+            original = File(path, lambda: upload.draft, owner)
+            with open_file(original, options, settings, "max_unpacked_bytes") as opened:
+                write_file(opened, upload.draft)
+            contents = opened.contents
         else:
             form = next(name for name, value in source if value is not None)
             contents = write_inline(source.inline(), form, upload.draft, settings)

@@ -5,6 +5,7 @@ import pytest
 
 from estimable.analyses.predict import PredictRequest
 from estimable.analyses.regression import RegressionRequest
+from estimable.catalog import CATALOG
 from estimable.core.columns import NumberColumn
 from estimable.core.dataset import Dataset
 
@@ -37,3 +38,16 @@ def test_a_wide_factor_beside_a_slope_is_long_only_if_every_row_is_encoded():
     fields = {"formula": "y ~ factor(site) + rater"}
     assert RegressionRequest(**fields).cost(DATA) < 3
     assert PredictRequest(**fields).cost(DATA) > 15
+
+
+@pytest.mark.parametrize("name", ["posthoc", "report"])
+def test_many_pairs_on_few_rows_are_not_short(name):
+    data = Dataset({c: NumberColumn(np.arange(200.0) % k) for c, k in (("a", 30), ("b", 29))}, 200)
+
+    def cost(*of):
+        fields = (
+            {"of": of} if name == "posthoc" else {"sections": {"analysis": "posthoc", "of": of}}
+        )
+        return CATALOG[name].request_type(formula="y ~ a + b", **fields).cost(data)
+
+    assert cost("a") < 0.01 < 1 < cost("a", "b")

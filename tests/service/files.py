@@ -9,7 +9,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from estimable_app.reading import clean, delimited
+from estimable_app.reading import delimited, delimited_arrow
 
 ROOT = Path(__file__).parents[2]
 WELLS = (ROOT / "examples/wells.csv").read_bytes()
@@ -63,4 +63,4 @@ def workbook(*rows, change=lambda sheet: None):
 
 
 def without_arrow(monkeypatch):
-    monkeypatch.setattr(delimited, "add_clean", Mock(side_effect=clean.NotClean))
+    monkeypatch.setattr(delimited, "add_clean", Mock(side_effect=delimited_arrow.NotClean))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from estimable_app.reading import clean, coding, spool
+from estimable_app.reading import coding, delimited_arrow, spool
 from service.files import analyse, assert_refused, columns, stored, upload, without_arrow
 
 
@@ -16,7 +16,7 @@ def size(request, monkeypatch):
     if request.param == "by_python":
         without_arrow(monkeypatch)
     if request.param == "large":
-        monkeypatch.setattr(clean, "BLOCK_BYTES", 48)
+        monkeypatch.setattr(delimited_arrow, "BLOCK_BYTES", 48)
         monkeypatch.setattr(spool, "HELD_BYTES", 50)
         monkeypatch.setattr(coding, "_ROWS_PER_MERGE", 2)
         monkeypatch.setattr(coding, "_PARALLEL_ROWS", 2)
@@ -35,6 +35,7 @@ def size(request, monkeypatch):
         "g,y\na,1.5,\nb c,2,\n",
         "g\ty\na\t1,5\nb c\t2\n",
         'g,y\na,"1,5"\nb c,2\n',
+        '"g\n",y\na,1.5\nb c,2\n\n',
     ],
 )
 def test_ways_to_save_one_table(client, text):

@@ -11,7 +11,7 @@ import pytest
 from vl_convert import vegalite_to_svg
 
 from estimable.catalog import CATALOG
-from estimable_app import helpers
+from estimable_app import warm_processes
 from estimable_app.renderings import drawing
 
 SHADED = {
@@ -23,7 +23,7 @@ SHADED = {
 
 @pytest.fixture(autouse=True)
 def without_drawers():
-    helpers.Helpers.dismiss_all()
+    warm_processes.WarmProcesses.dismiss_all()
 
 
 def drawer_after_a_plot():
@@ -43,7 +43,7 @@ def test_a_drawing_leaves_room_for_a_wider_font():
 
 
 def test_a_failed_drawing_writes_nothing_to_the_log(capfd):
-    with pytest.raises(helpers.HelperDied) as death:
+    with pytest.raises(warm_processes.ProcessDied) as death:
         drawing.draw([{"mark": "private"}])
     assert capfd.readouterr().err == str(death.value) == ""
 
@@ -65,15 +65,15 @@ def test_ids_differ_within_a_page_and_not_between_pages():
 
 
 def test_a_drawer_ends_after_its_rest(monkeypatch):
-    ended, end = Event(), helpers._Helper.close
-    monkeypatch.setattr(helpers, "_REST_SECONDS", 0)
-    monkeypatch.setattr(helpers._Helper, "close", lambda drawer: (end(drawer), ended.set()))
+    ended, end = Event(), warm_processes._Process.close
+    monkeypatch.setattr(warm_processes, "_REST_SECONDS", 0)
+    monkeypatch.setattr(warm_processes._Process, "close", lambda drawer: (end(drawer), ended.set()))
     drawing.draw([SHADED])
     assert ended.wait(60) and not drawing.DRAWERS.resting
 
 
 def test_a_heavy_drawer_is_not_kept(monkeypatch):
-    monkeypatch.setattr(helpers, "_RESTING_BYTES", 0)
+    monkeypatch.setattr(warm_processes, "_RESTING_BYTES", 0)
     assert drawing.draw([SHADED]) and not drawing.DRAWERS.resting
 
 

@@ -28,6 +28,7 @@ from estimable_app.sources import Sources
 from estimable_app.storage.disk import room_on_disk
 from estimable_app.storage.store import Store
 from estimable_app.submissions import Mapper, prepare
+from estimable_app.warm_processes import WarmProcesses
 
 _TELL_SECONDS = 0.1
 _NICENESS = 5
@@ -122,6 +123,7 @@ def main() -> None:
         teller.advance(0)
         # New stores, so that nothing of one job stays mapped during the next.
         outcome = perform(task, JobFiles(settings), Store(settings), teller.advance)
+        WarmProcesses.dismiss_all()  # their memory would count against the next job
         tell({"share": teller.share, "outcome": asdict(outcome)})
 
 

@@ -55,7 +55,8 @@ class Coder:
             values = numbers.to_numpy(zero_copy_only=False)
             has_numbers = has_numbers or not np.isnan(values).all()
             yield values
-        if not has_numbers and any(t.null_count < len(t) for t in self.spool.written(self.place)):
+        filled = (pc.not_equal(trimmed(texts), _EMPTY) for texts in self.spool.written(self.place))
+        if not has_numbers and any(cells.true_count for cells in filled):
             raise NotNumbers  # with no number beside it, NA may be a level
 
     def codes(self, texts: list[str]) -> Iterator[Ints]:

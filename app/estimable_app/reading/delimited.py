@@ -5,13 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice, repeat, takewhile
 from typing import IO
 
 from estimable.core.errors import Refusal, quote
 from estimable_app.reading import grid
 from estimable_app.reading.cells import BLANKS
-from estimable_app.reading.clean import NotClean, add_clean
+from estimable_app.reading.delimited_arrow import Layout, NotClean, add_clean
 from estimable_app.reading.file import File
 from estimable_app.reading.footers import MOST_NOTES, Footer, is_note
 from estimable_app.reading.grid import Header, Row
@@ -34,18 +35,9 @@ def read_delimited(file: File, options: ReadOptions, spool: Spool) -> ReadOption
         if sample and (line := _SEPARATOR_LINE.fullmatch(sample[0])):
             declared, sample[0] = line[1], "\n"
         delimiter = options.delimiter or declared
-
-        def is_added_clean(delimiter: str, header: Header, first: Row) -> bool:
-            with suppress(NotClean):
-                if not options.rows:
-                    add_clean(spool, file, delimiter, header, first, options)
-                    _look_at_end(footer, file, delimiter, spool.rows)
-                    return True
-            spool.clear()
-            return False
-
+        try_arrow = partial(_try_arrow, file, options, spool, footer)
         guess = _guess_layout(sample, delimiter, options)
-        if guess and is_added_clean(*guess):
+        if guess and try_arrow(guess):
             delimiter, header, _ = guess
         else:
             delimiter = delimiter or _delimiter_of(sample, options)
@@ -53,17 +45,28 @@ def read_delimited(file: File, options: ReadOptions, spool: Spool) -> ReadOption
             header, rows = grid.split_header(_rows(lines, delimiter), options)
             rows = footer.without_notes(rows)
             first = list(islice(rows, 1))
-            layout = (delimiter, header, first[0]) if first else None
-            if layout is None or layout == guess or not is_added_clean(*layout):
+            layout = Layout(delimiter, header, first[0]) if first else None
+            if layout is None or layout == guess or not try_arrow(layout):
                 width = len(first[0][1]) if first else header.width
                 grid.add_rows(spool, header, _even(chain(first, rows), header, width))
     footer.finish(spool)
     return options.but(delimiter=delimiter, header_row=header.row)
 
 
-def _guess_layout(
-    sample: list[str], delimiter: str | None, options: ReadOptions
-) -> tuple[str, Header, Row] | None:
+def _try_arrow(
+    file: File, options: ReadOptions, spool: Spool, footer: Footer, layout: Layout
+) -> bool:
+    """Fills the spool, or leaves it empty."""
+    with suppress(NotClean):
+        if not options.rows:
+            add_clean(spool, file, layout, options)
+            _look_at_end(footer, file, layout.delimiter, spool.rows)
+            return True
+    spool.clear()
+    return False
+
+
+def _guess_layout(sample: list[str], delimiter: str | None, options: ReadOptions) -> Layout | None:
     """From two lines. If all the others prove as wide, the rules below would find the same."""
     delimiter = delimiter or next((d for d in _DELIMITERS if sample and d in sample[0]), None)
     if delimiter is None or options.header_row:
@@ -72,7 +75,7 @@ def _guess_layout(
         header, rows = grid.split_header(_rows(sample[:2], delimiter), options)
         for first in rows:
             if 2 * len(header.places) > header.width == len(first[1]) > 1:
-                return delimiter, header, first
+                return Layout(delimiter, header, first)
     return None
 
 
@@ -162,13 +165,16 @@ def _uneven(number: int, found: int, header: Header, width: int, start: str) -> 
 
 
 def _look_at_end(footer: Footer, file: File, delimiter: str, n_rows: int) -> None:
-    """Arrow drops blank rows without a trace, and takes notes for data. No cell spans lines."""
+    """Arrow drops blank rows without a trace, and takes notes for data."""
     with file.open() as content:
         content.seek(max(file.size - _END_BYTES, 0))
         lines = list(map(bytes.decode, content.read().splitlines()[1:][-2 * MOST_NOTES :]))
     if all(map(str.strip, lines, repeat(f'{BLANKS}{delimiter}"'))):
         return
-    rows = list(grid.filled_rows(_rows(lines, delimiter)))[-n_rows:]
+    try:
+        rows = list(grid.filled_rows(_rows(lines, delimiter)))[-n_rows:]
+    except Refusal:  # the lines start within a cell of the header
+        raise NotClean from None
     notes = takewhile(lambda row: is_note(row[1]), reversed(rows))
     if any(isinstance(row, grid.AfterBlank) for row in notes):
         raise NotClean

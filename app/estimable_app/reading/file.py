@@ -13,8 +13,8 @@ _THREADED_BYTES = 2**18
 class File:
     """`folder` gives a place to work in. A small request would feel even the making of it."""
 
-    def __init__(self, content: bytes | Path, folder: Callable[[], Path]) -> None:
-        self._content, self.folder = content, folder
+    def __init__(self, content: bytes | Path, folder: Callable[[], Path], owner: str) -> None:
+        self._content, self.folder, self.owner = content, folder, owner
         self.size = len(content) if isinstance(content, bytes) else content.stat().st_size
 
     @property

@@ -12,15 +12,15 @@ from typing import IO, Any
 import pyarrow as pa
 
 from estimable.core.errors import Refusal, quote, suggestion
-from estimable_app.helpers import HelperDied, Helpers
 from estimable_app.reading import grid, parser_process
 from estimable_app.reading.cells import Chunk, chunk_of_arrow, chunk_of_values, text_of
 from estimable_app.reading.file import File
 from estimable_app.reading.footers import Footer
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
+from estimable_app.warm_processes import ProcessDied, WarmProcesses
 
-PARSERS = Helpers(parser_process.__file__, OPENBLAS_NUM_THREADS="1", RUST_BACKTRACE="0")
+PARSERS = WarmProcesses(parser_process.__file__, OPENBLAS_NUM_THREADS="1", RUST_BACKTRACE="0")
 
 _XML_BYTES_PER_CELL = 100
 _MOST_UNLABELLED = 20
@@ -97,7 +97,7 @@ def _findings(spool: Spool, task: str, file: File, *arguments: Any) -> Iterator[
     settings = spool.settings
     order = [task, str(file.path()), settings.max_cells, *arguments]
     try:
-        with PARSERS.answering(order, settings.max_parser_seconds) as answer:
+        with PARSERS.answering(order, settings.max_parser_seconds, file.owner) as answer:
             findings = iter(partial(_next_finding, answer), None)
             yield findings
             deque(findings, maxlen=0)
@@ -107,7 +107,7 @@ def _findings(spool: Spool, task: str, file: File, *arguments: Any) -> Iterator[
             f"The file was not read in {settings.max_parser_seconds:g} seconds. Save it as CSV or "
             "Parquet, or raise ESTIMABLE_MAX_PARSER_SECONDS.",
         ) from None
-    except HelperDied as death:
+    except ProcessDied as death:
         if any(sign in death.last_words for sign in _SIGNS_OF_SIZE):
             settings.check("max_cells", settings.max_cells + 1)
         cause = death.last_words.rpartition("\n")[2].partition(": ")[2]

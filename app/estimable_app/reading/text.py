@@ -30,7 +30,7 @@ def as_utf8(file: File, options: ReadOptions) -> Iterator[tuple[File, str]]:
         copy.open("w", encoding="utf-8", newline="") as out,
     ):
         shutil.copyfileobj(text, out, _BLOCK_BYTES)
-    yield File(copy, file.folder), encoding
+    yield File(copy, file.folder, file.owner), encoding
     copy.unlink()
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from estimable_app.children import from_parent
-from estimable_app.helpers import Helpers
+from estimable_app.warm_processes import WarmProcesses
 
 _AT_ONCE = 2  # each holds a JavaScript engine
 _MOST_SECONDS = 120
@@ -24,7 +24,7 @@ _PADDING = {"left": 28, "right": 28, "top": 5, "bottom": 14}
 _DEFINITION = re.compile(r'<(?:linearGradient|radialGradient|clipPath) id="(\w+)"')
 
 _turns = ThreadPoolExecutor(_AT_ONCE)
-DRAWERS = Helpers(__file__)
+DRAWERS = WarmProcesses(__file__)
 
 
 def draw(plots: Sequence[dict[str, Any]]) -> list[str]:

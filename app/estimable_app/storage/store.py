@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from threading import Lock
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import orjson
 from anyio import CancelScope, to_thread
@@ -36,7 +36,7 @@ DEFAULT_OWNER = "default"
 ABANDONED_SECONDS = 24 * 3600
 
 _OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
-_AT_HAND_CELLS = 20_000
+_AT_HAND_CELLS, _AT_HAND_BYTES = 20_000, 2**20
 
 
 class Original(NamedTuple):
@@ -150,7 +150,8 @@ class Store:
         table = self._open.get(f"{owner}/{id}")
         if table is None or self.settings.s3_url is not None:
             return False
-        return table.contents.rows * table.contents.n_columns <= _AT_HAND_CELLS
+        held = cast(Manifest, table.contents)
+        return held.rows * held.n_columns <= _AT_HAND_CELLS and held.stored_bytes <= _AT_HAND_BYTES
 
     def locate(self, owner: str, manifest: Manifest, part: str) -> Path:
         try:

@@ -24,6 +24,7 @@ from estimable.inference.pairwise import (
     require_dunnett,
 )
 from estimable.inference.scales import difference_antilog, ratio_columns
+from estimable.models.cost import seconds_to_compare
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
 from estimable.models.linear import require_linear
@@ -45,7 +46,8 @@ class PosthocRequest(MarginalRequest):
     """For Dunnett: the direction of treatment minus control."""
 
     def cost(self, data: Dataset) -> float:
-        return super().cost(data) + _DUNNETT_SECONDS * ("dunnett" in self.methods)
+        pairs = seconds_to_compare(self.of, self.by, data)
+        return super().cost(data) + pairs + _DUNNETT_SECONDS * ("dunnett" in self.methods)
 
     @model_validator(mode="after")
     def _options_have_a_method(self) -> Self:

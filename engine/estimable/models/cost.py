@@ -7,7 +7,7 @@ import numpy as np
 
 from estimable.core.columns import TextColumn
 from estimable.core.dataset import Dataset
-from estimable.core.limits import CROSSED_EFFECTS, DESIGN_COLUMNS
+from estimable.core.limits import COMPARISONS, CROSSED_EFFECTS, DESIGN_COLUMNS
 from estimable.design.formula import Formula, Variable
 
 HOPELESS_LEVELS = 10 * DESIGN_COLUMNS.most
@@ -19,6 +19,7 @@ COLUMNS_SPARED, ROWS_PER_CELL = 24, 8
 
 _SECONDS_PER_PRODUCT = 1e-9
 _SECONDS_PER_ITERATED_TERM = 5e-3
+_SECONDS_PER_PAIR = 5e-6
 _ITERATIONS = 10
 _SAMPLED_ROWS = 4_096
 
@@ -46,6 +47,12 @@ def seconds_to_fit(
     per_iteration = seconds + data.n_rows * 100 * _SECONDS_PER_PRODUCT
     crossed = _crossed_effects(formula, data) ** 3 * _SECONDS_PER_PRODUCT
     return _ITERATIONS * per_iteration + crossed + _SECONDS_PER_ITERATED_TERM * len(formula.terms)
+
+
+def seconds_to_compare(of: Collection[str], by: Collection[str], data: Dataset) -> float:
+    """For all pairs of the means of `of`, in each cell of `by`."""
+    means, families = (prod(_levels(name, data) for name in names) for names in (of, by))
+    return min(families * means * (means - 1) / 2, COMPARISONS.most) * _SECONDS_PER_PAIR
 
 
 def _is_hopeless(name: str | None, data: Dataset) -> bool:

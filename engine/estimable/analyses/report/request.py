@@ -23,6 +23,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable.core.factor import Factor
 from estimable.core.request import Fields, OneOrMore
+from estimable.models.cost import seconds_to_compare
 from estimable.models.request import GroupsRequest, ModelRequest
 
 _ANALYSES: list[Analysis[Any]] = [
@@ -94,7 +95,9 @@ class ReportRequest(GroupsRequest):
         count = len(self.sections or range(_GUIDED_SECTIONS))
         limits.SECTIONS.check(count)
         slow = "dunnett" in self._in_sections("methods") or self.plots or not self.sections
-        return (super().cost(data) + _SECONDS_PER_SECTION) * count + 0.05 * slow
+        asked = (own for own in map(vars, self.sections or ()) if own["analysis"] == "posthoc")
+        pairs = sum(seconds_to_compare(own["of"], own["by"], data) for own in asked)
+        return (super().cost(data) + _SECONDS_PER_SECTION) * count + pairs + 0.05 * slow
 
     def _in_sections(self, field: str) -> list[str]:
         sections = self.sections or ()

@@ -1,4 +1,4 @@
-"""Newton's steps without safeguards, which on few rows cost more than the steps themselves."""
+"""Newton's steps alone: on few rows, their safeguards would take most of the time."""
 
 import numpy as np
 from scipy.linalg import lapack

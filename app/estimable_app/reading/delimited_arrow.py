@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,30 +28,28 @@ class NotClean(Exception):
     """The file needs the reader that can pass over its quirks, or say where it is broken."""
 
 
-def add_clean(
-    spool: Spool, file: File, delimiter: str, header: Header, first: Row, options: ReadOptions
-) -> None:
+class Layout(NamedTuple):
+    delimiter: str
+    header: Header
+    first: Row
+
+
+def add_clean(spool: Spool, file: File, layout: Layout, options: ReadOptions) -> None:
     """Arrow parses and codes each column as its first cell suggests, unless a later one forbids."""
-    line, cells = first
+    delimiter, header, (_, cells) = layout
     if len(cells) <= header.places[-1] or delimiter == " ":
         raise NotClean
     kinds = [pa.float64() if _PLAIN_NUMBER.fullmatch(cell) else _CODED for cell in cells]
     if pa.float64() in kinds and delimiter != ";" and options.decimal != ",":
         with suppress(NotClean):
-            _add_blocks(spool, file, delimiter, header, kinds, line)
+            _add_blocks(spool, file, layout, kinds)
             return
         spool.clear()
-    _add_blocks(spool, file, delimiter, header, [pa.string()] * len(cells), line)
+    _add_blocks(spool, file, layout, [pa.string()] * len(cells))
 
 
-def _add_blocks(
-    spool: Spool,
-    file: File,
-    delimiter: str,
-    header: Header,
-    kinds: list[pa.DataType],
-    first_line: int,
-) -> None:
+def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataType]) -> None:
+    delimiter, header, (first_line, _) = layout
     spool.add_columns(header.names)
     width, has_numbers = len(kinds), pa.float64() in kinds
     names = list(map(str, range(width)))

@@ -1,0 +1,43 @@
+"""Arrow's reader is a shortcut: it gives what Python's does, refusals included."""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from service.files import upload, without_arrow
+
+NAMES = ["g", "y", "x", "", " z ", '"a b"', '"w\n"', '"p,q"', "1"]
+CELLS = [
+    *["1", "2.5", "-3", "1e3", "01", " 4 ", "+5", '"6"', "1,5", '"1,250"', "1.250", "1" * 17],
+    *["", " ", '""', "NA", "nan", "inf", ".", "<0.5", "a", "b c", '"d;e"', ' "f"', "Total", "é"],
+]
+OTHER_LINES = ["", " ", ",,", ";", "Source: our own records", "Trial", '"', '"x\ny"']
+
+
+@st.composite
+def files(draw):
+    width, delimiter = draw(st.integers(1, 4)), draw(st.sampled_from(",;\t"))
+    kinds = [draw(st.lists(st.sampled_from(CELLS), min_size=1, max_size=3)) for _ in range(width)]
+    rows = draw(st.lists(st.tuples(*map(st.sampled_from, kinds)), min_size=1, max_size=6))
+    lines = list(map(delimiter.join, [draw(st.permutations(NAMES))[:width], *rows]))
+    for line in draw(st.lists(st.sampled_from(OTHER_LINES), max_size=3)):
+        lines.insert(draw(st.integers(0, len(lines))), line)
+    end = draw(st.sampled_from(["\n", "\r\n", "\r"]))
+    return end.join(lines) + end * draw(st.integers(0, 2))
+
+
+def reading_of(client, text):
+    info = upload(client, text).json()
+    if "id" not in info:
+        return info["code"], info["detail"]
+    rows = client.get(f"/v1/datasets/{info['id']}/rows").json()["rows"]
+    return info["columns"], info["read"], info["ignored_rows"], rows
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(files())
+def test_both_readers_agree(client, text):
+    with pytest.MonkeyPatch.context() as patch:
+        without_arrow(patch)
+        expected = reading_of(client, text)
+    assert reading_of(client, text) == expected
