@@ -71,9 +71,9 @@ def bare_servers():
     """By the language of a peer."""
     with (
         listening([sys.executable, str(HERE / "bare.py")]) as python,
-        listening(["Rscript", str(HERE / "plumber.R")]) as plumber,
+        listening(["Rscript", str(HERE / "bare.R")]) as r,
     ):
-        yield {"Python": python, "R": plumber}
+        yield {"Python": python, "R": r}
 
 
 def _answers(port):

@@ -5,7 +5,4 @@ answer <- function(req) {
   list(anova = summary(fit)[[1]], tukey = as.data.frame(TukeyHSD(fit, "a")$a))
 }
 api <- plumber::pr_post(plumber::pr(), "/v1/report", answer, serializer = plumber::serializer_json(digits = NA))
-# The least that plumber does, as bare.py is for Python.
-carry <- function(req, size) raw(as.integer(size))
-api <- plumber::pr_post(api, "/carry", carry, parsers = "octet", serializer = plumber::serializer_octet())
 plumber::pr_run(api, port = as.integer(commandArgs(TRUE)[1]), docs = FALSE, quiet = TRUE)

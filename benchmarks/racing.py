@@ -48,7 +48,7 @@ class Row(NamedTuple):
     theirs: float
     target: float
     alike: float = 0
-    """The time of the fastest peer that gives our whole table, and over HTTP if we do."""
+    """The time of the fastest peer (of `whole`, if any), plus a bare exchange of our bytes."""
     least: float = 0
     """Our time, if nothing but `floor` and the bare exchange of our bytes were left."""
 

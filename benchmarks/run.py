@@ -21,15 +21,14 @@ HEADINGS = (
 
 def report(row):
     """Prints a row, and tells whether it misses a target that is within reach."""
-    ratio, alike, most = row.theirs / row.ours, row.alike / row.ours, inf
-    if row.least:
-        most = row.theirs / row.least
-    short = max(ratio, alike) < row.target <= most
+    ratio, alike = row.theirs / row.ours, row.alike / row.ours
+    most = row.theirs / row.least if row.least else inf
+    verdict = "" if ratio >= row.target else " missed" if most >= row.target else " out of reach"
     cells = [row.name, f"{1e3 * row.ours:.4g}", row.peer, f"{1e3 * row.theirs:.5g}", f"{ratio:.3g}"]
-    cells.append(f"{row.target:.3g}{' missed' * short}")
+    cells.append(f"{row.target:.3g}{verdict}")
     cells += [f"{own:.3g}" if 0 < own < inf else "" for own in (alike, most)]
     print("|", " | ".join(cells), "|", flush=True)
-    return short
+    return verdict == " missed"
 
 
 def main(names):

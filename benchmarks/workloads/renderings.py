@@ -47,6 +47,11 @@ def _write_stream(table, sink):
         stream.write(table)
 
 
+def _write_workbook(table):
+    dfs_to_xlsx([(table, "sheet")], file := io.BytesIO(), compression_level=2)
+    return file.getvalue()
+
+
 def _read_json(file):
     found = orjson.loads(file.read())
     return pd.DataFrame(found if isinstance(found, list) else found["tables"]["predictions"])
@@ -78,6 +83,7 @@ PYTHON_WRITERS = {
     "csv": ("pyarrow", partial(_by_arrow, pa.csv.write_csv)),
     "arrow": ("pyarrow", partial(_by_arrow, _write_stream)),
     "parquet": ("pyarrow", partial(_by_arrow, pa.parquet.write_table)),
+    "xlsx": ("xlsxturbo", _write_workbook),
     "html": ("to_html", lambda t: t.head(PAGE).to_html(index=False).encode()),
 }
 R_WRITERS = {
@@ -124,7 +130,7 @@ def _writer_alone(kind, frame):
     """Our library on the finished table, where it takes most of the time."""
     table = _predictions(frame)
     if kind == "xlsx":
-        return lambda: dfs_to_xlsx([(table, "sheet")], io.BytesIO(), compression_level=2)
+        return partial(_write_workbook, table)
     if kind != "csv":
         return None
     columns, cores = pa.Table.from_pandas(table), ThreadPoolExecutor(2)

@@ -4,7 +4,6 @@ import json
 import sqlite3
 from contextlib import closing, contextmanager
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,7 +69,7 @@ FILES = {
     "sav": Kind(
         pyreadstat.write_sav,
         ("pyreadstat", _spss),
-        ("haven", "haven::read_sav({})"),
+        ("haven", "haven::read_sav({}, col_select = tidyselect::all_of(used))"),
         partial(pyreadstat.read_sav, usecols=USED, output_format="dict"),
     ),
 }
@@ -159,15 +158,13 @@ def _inline(ways, r):
     path.write_bytes(text)
     r.run(f"text <- readLines({json.dumps(str(path))}, warn = FALSE); 0")
 
-    def parse_and_digest():
-        """The provenance has the digest of the data as compact JSON."""
+    def parse():
         columns = orjson.loads(text)
-        sha256(orjson.dumps(columns))
         return [np.array(columns[name], float) for name in ("y", "x")]
 
     peers = _python_fits("orjson, ", lambda: pd.DataFrame(orjson.loads(text), columns=USED))
     peers |= _r_fits(r, "jsonlite, ", "as.data.frame(jsonlite::fromJSON(text))")
-    return peers, parse_and_digest
+    return peers, parse
 
 
 def _file(ways, r, ending):
@@ -178,7 +175,7 @@ def _file(ways, r, ending):
     peers = _python_fits(f"{python}, ", partial(read, path))
     peers |= _r_fits(r, f"{package}, ", code.format(json.dumps(path)))
     ours = ways.multipart("regression", MODEL, content)
-    return ours, peers, lambda: (sha256(content), kind.parse(path))
+    return ours, peers, partial(kind.parse, path)
 
 
 def _forked(ways, r):
