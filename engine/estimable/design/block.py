@@ -28,7 +28,7 @@ class DesignBlock:
 
     def transposed_times(self, values: Floats) -> Floats:
         products = np.empty(self._width)
-        products[self._places] = self._columns @ values
+        products[self._places] = np.dot(self._columns, values)
         for columns, matrix, slots in self._coded:
             products[columns] = matrix @ np.bincount(slots, values, matrix.shape[1])
         return products

@@ -1,4 +1,8 @@
-"""Work on rows in blocks that fit the cache, on all cores, with the same result on any number."""
+"""Work on rows in blocks that fit the cache, on all cores, with the same result on any number.
+
+Where a block reduces to a few numbers, use `np.dot`: `@` keeps the interpreter's lock unless its
+result has more than 500, and so the threads would take turns.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -57,6 +61,13 @@ def large_product(left: Floats, right: Floats) -> Floats:
 def use_one_blas_thread() -> None:
     """For a server: BLAS sums in an order that depends on its threads, and ours do not."""
     _libraries().limit(limits=1, user_api="blas")
+
+
+@cache
+def has_small_kernels() -> bool:
+    """OpenBLAS multiplies small matrices without first packing them, but only with AVX-512."""
+    kinds = {library.get("architecture") for library in _libraries().info()}
+    return not kinds.isdisjoint(["SkylakeX", "Cooperlake", "SapphireRapids"])
 
 
 def _in_threads(work: Callable[[slice], _T], parts: list[slice]) -> Iterator[_T]:

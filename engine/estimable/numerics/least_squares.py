@@ -188,4 +188,4 @@ def _gradient(
         weighted, rounding = compensated.multiply(residual, weights)
         low = low * weights + rounding
     gradient, gradient_low = sliced.transposed_times(weighted)
-    return np.array([gradient, gradient_low + columns @ low]), float(residual @ weighted)
+    return np.array([gradient, gradient_low + np.dot(columns, low)]), float(residual @ weighted)

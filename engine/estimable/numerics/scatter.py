@@ -120,7 +120,8 @@ def _through_masks(columns: Sequence[Floats]) -> tuple[Scatter, Bools]:
         absent = np.isnan(x)
         np.copyto(x, 0, where=absent)
         present = (~absent).astype(np.float64)
-        return np.array([present @ present.T, x @ present.T, (x * x) @ present.T, x @ x.T])
+        pairs = (present, present), (x, present), (x * x, present), (x, x)
+        return np.array([np.dot(left, right.T) for left, right in pairs])
 
     n, total, raw, products = reduce_blocks(
         sums, iadd, row_blocks(len(columns[0]), 4 * len(columns))

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from estimable.core.arrays import Bools, Floats
-from estimable.numerics.blocks import reduce_blocks, row_blocks
+from estimable.numerics.blocks import has_small_kernels, reduce_blocks, row_blocks
 
 # A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
 _LARGEST_INFLATION = 1e4
 _PANEL, _UNBLOCKED, _WIDE = 16, 48, 200
 _FEW_VALUES = 1_024
-_NARROW, _STRIP_ROWS = 32, 512
+_NARROW, _NARROW_WITH_KERNELS, _STRIP_ROWS = 12, 32, 256
 
 
 def triangle_of(matrix: Floats) -> Floats:
@@ -93,8 +93,8 @@ def correlation_of(root: Floats) -> Floats:
 def _gram(columns: Floats) -> Floats:
     """Few columns go in short strips, for which BLAS has kernels that are twice as fast."""
     width, whole = len(columns), columns.shape[1] // _STRIP_ROWS * _STRIP_ROWS
-    if width > _NARROW or not whole:
-        return columns @ columns.T
+    if not whole or width > (_NARROW_WITH_KERNELS if has_small_kernels() else _NARROW):
+        return np.asarray(np.dot(columns, columns.T))
     strips = columns[:, :whole].reshape(width, -1, _STRIP_ROWS).swapaxes(0, 1)
     # The first row apart, or numpy would see a symmetric product and take the slow routine.
     lower = (strips[:, 1:] @ strips.mT).sum(axis=0)

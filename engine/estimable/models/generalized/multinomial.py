@@ -63,7 +63,7 @@ class Multinomial(Likelihood):
             total[:size, :size] = -(spread @ spread.T)
             for j, part in enumerate(np.split(spread @ basis.T, self.equations)):
                 total[j * rank : (j + 1) * rank, j * rank : (j + 1) * rank] += part
-            total[:size, -1] = (((own[1:] - p[1:]) * np.sqrt(weights)) @ basis.T).ravel()
+            total[:size, -1] = np.dot((own[1:] - p[1:]) * np.sqrt(weights), basis.T).ravel()
             total[-1, -1] = 2 * weights @ (np.log(all_odds) - eta.sum(axis=0, where=own))
             return total
 
@@ -78,7 +78,7 @@ class Multinomial(Likelihood):
         def of_block(block: slice) -> Floats:
             x = self.model.design.encode(self.model.frame.block(block))
             pulls = self._observed[1:, block] - _softmax(self._eta(coefficients, x, block))[1:]
-            score: Floats = (pulls * self._weights[block]) @ x.T
+            score: Floats = np.dot(pulls * self._weights[block], x.T)
             return score
 
         blocks = row_blocks(self.model.n, 2 * self.model.design.width + self.equations)
