@@ -173,7 +173,8 @@ def _of_data(service, r, n):
                 label: r.runner(peer) if isinstance(peer, str) else partial(peer, frame)
                 for label, peer in entry.peers.items()
             }
-            whole = {label: r.runner(code) for label, code in entry.whole.items()}
+            # On many rows, nlme finds no intervals.
+            whole = {label: r.runner(code) for label, code in entry.whole.items() if n == SMALL}
             yield race(f"{name}, {n:,} rows", ours, peers, tolerance=entry.tolerance, whole=whole)
 
 
