@@ -8,13 +8,13 @@ from hashlib import sha256
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import BaseModel, Field, ValidationError
 
 from estimable.core.analysis import NO_DATA, Analysis
 from estimable.core.context import Host
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
-from estimable.core.request import DataRequest, Request
+from estimable.core.request import DataRequest, Request, extended
 from estimable.core.result import Note, Result
 from estimable.core.source import Source
 from estimable_app import VERSION
@@ -112,14 +112,14 @@ def fields_type(analysis: Analysis[Any]) -> type[BaseModel]:
     """What accompanies a file: the engine's request, and how to read."""
     request_type: type[Request] = analysis.request_type
     name = request_type.__name__.removesuffix("Request") + "Fields"
-    return create_model(name, __base__=request_type, read=(ReadOptions, ReadOptions()))
+    return extended(request_type, name, read=(ReadOptions, ReadOptions()))
 
 
 @cache
 def body_type(analysis: Analysis[Any]) -> type[BaseModel]:
     """The whole JSON body of an analysis of data."""
     data = (Source, Field(exclude=True))
-    return create_model(analysis.request_type.__name__, __base__=fields_type(analysis), data=data)
+    return extended(fields_type(analysis), analysis.request_type.__name__, data=data)
 
 
 def prepare(analysis: Analysis[Any], body: Body, sources: Sources) -> Submission:

@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    create_model,
     model_validator,
 )
 
@@ -28,6 +29,7 @@ Measurement = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LAR
 _SECONDS_PER_ROW = 2e-7
 _MOST_ERRORS = 20
 _T = TypeVar("_T")
+_Fields = TypeVar("_Fields", bound="Fields")
 
 
 def _listed(value: Any) -> Any:
@@ -78,6 +80,12 @@ class Fields(BaseModel):
             if type(default := vars(cls).get(name)) in (list, dict) and not default:
                 setattr(cls, name, Field(default_factory=type(default)))
         super().__init_subclass__(**options)
+
+
+def extended(base: type[_Fields], name: str, /, **fields: Any) -> type[_Fields]:
+    """A subclass with no source, for which pydantic would otherwise search every module."""
+    config = ConfigDict(use_attribute_docstrings=False)
+    return create_model(name, __base__=base, __config__=config, **fields)
 
 
 class Request(Fields):

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import Field
 
 from estimable.analyses.anova import anova
 from estimable.analyses.contrasts import contrasts
@@ -22,7 +22,7 @@ from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable.core.factor import Factor
-from estimable.core.request import Fields, OneOrMore
+from estimable.core.request import Fields, OneOrMore, extended
 from estimable.models.cost import seconds_to_compare
 from estimable.models.request import GroupsRequest, ModelRequest
 
@@ -51,7 +51,7 @@ def _question_type(analysis: Analysis[Any]) -> type[Fields]:
     }
     fields["analysis"] = Literal[analysis.name]
     name = analysis.request_type.__name__.replace("Request", "Question")
-    return create_model(name, __base__=Fields, __doc__=analysis.function.__doc__, **fields)
+    return extended(Fields, name, __doc__=analysis.function.__doc__, **fields)
 
 
 if TYPE_CHECKING:
