@@ -29,7 +29,7 @@ Measurement = Annotated[float, Field(ge=-limits.LARGEST_MAGNITUDE, le=limits.LAR
 _SECONDS_PER_ROW = 2e-7
 _MOST_ERRORS = 20
 _T = TypeVar("_T")
-_Fields = TypeVar("_Fields", bound="Fields")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def _listed(value: Any) -> Any:
@@ -82,7 +82,7 @@ class Fields(BaseModel):
         super().__init_subclass__(**options)
 
 
-def extended(base: type[_Fields], name: str, /, **fields: Any) -> type[_Fields]:
+def extended(base: type[_Model], name: str, /, **fields: Any) -> type[_Model]:
     """A subclass with no source, for which pydantic would otherwise search every module."""
     config = ConfigDict(use_attribute_docstrings=False)
     return create_model(name, __base__=base, __config__=config, **fields)
