@@ -81,13 +81,14 @@ def test_an_absent_key_of_a_record_is_missing():
     assert analyse("regression", Source(records=records), formula="y ~ x")["fit"].n[0] == 3
 
 
-def test_na_in_a_files_text_column_must_be_explained():
-    columns = with_levels(["EU", "NA", "SA"])
-    assert_refused("ambiguous_missing", ["'g'", "row 2"], one_way, columns, from_file=True)
-    dropped = one_way(columns, from_file=True, missing=["NA"])
-    kept = one_way(columns, from_file=True, factors={"g": {"levels": ["NA", "EU", "SA"]}})
+@pytest.mark.parametrize("mark", ["NA", "#N/A"])
+def test_na_in_a_files_text_column_must_be_explained(mark):
+    columns = with_levels(["EU", mark, "SA"])
+    assert_refused("ambiguous_missing", ["'g'", "row 2", mark], one_way, columns, from_file=True)
+    dropped = one_way(columns, from_file=True, missing=[mark])
+    kept = one_way(columns, from_file=True, factors={"g": {"levels": [mark, "EU", "SA"]}})
     assert dropped["cells"].level.tolist() == ["EU", "SA"]
-    assert kept["cells"].level.tolist() == ["NA", "EU", "SA"]
+    assert kept["cells"].level.tolist() == [mark, "EU", "SA"]
 
 
 @pytest.mark.parametrize(

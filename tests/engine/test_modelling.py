@@ -151,6 +151,8 @@ def test_new_rows_go_to_splits_that_only_their_spelling_tells_apart():
     assert_allclose(found.estimate, [12, 2])
     (note,) = answer.notes
     assert note.code == "no_split" and "1 of 3" in note.message
+    with pytest.raises(Refusal, match="'lot' was read as numbers"):
+        analyse("predict", data, **fields, new_data=pd.DataFrame({"lot": [1.10]}))
 
 
 def test_a_report_notes_new_rows_of_no_split():

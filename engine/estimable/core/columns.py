@@ -16,6 +16,8 @@ from estimable.core.records import cached_property, record
 
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""
+AMBIGUOUS_MARKS = frozenset(["NA", "#N/A"])
+"""How R and spreadsheets write a missing value, even among texts."""
 
 SHORTENED_BELOW = 1e15
 """A level that is a larger number is an id too long for a float, and keeps its digits."""
@@ -76,7 +78,7 @@ class Vocabulary:
     @cached_property
     def as_plain_levels(self) -> Factor | None:
         """The level of each text, then of an empty cell; None if a text may mean more than that."""
-        if self.has_numbers or "NA" in self.texts:
+        if self.has_numbers or not AMBIGUOUS_MARKS.isdisjoint(self.texts):
             return None
         levels = sorted(self.texts, key=natural_order)
         code = {level: i for i, level in enumerate(levels)}

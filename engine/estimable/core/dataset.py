@@ -10,6 +10,7 @@ import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.columns import (
+    AMBIGUOUS_MARKS,
     FILE_MARKS,
     SHORTENED_BELOW,
     Column,
@@ -103,7 +104,10 @@ class Dataset:
         """The cells are read as the declared levels say, but need not be among them."""
         column = self.columns[name]
         if isinstance(column, NumberColumn):
-            return Factor.of_numbers(self.numbers(name).values)
+            factor = Factor.of_numbers(self.numbers(name).values)
+            if levels:
+                _refuse_lost_spellings(name, factor, levels)
+            return factor
         return self._text_factor(name, column, levels or (), sort)
 
     def merged_texts(self, name: str, levels: Sequence[Level] | None) -> list[str]:
@@ -111,7 +115,7 @@ class Dataset:
         column = self.columns[name]
         if isinstance(column, NumberColumn) or not self._mostly_numeric(column):
             return []
-        return [] if _tells_spellings_apart(levels or ()) else column.vocabulary.respellings
+        return [] if _respellings(levels or ()) else column.vocabulary.respellings
 
     def labels(self, name: str) -> list[str | None]:
         """Each row's text, without the cost of ordering levels."""
@@ -208,12 +212,13 @@ class Dataset:
             used |= column.vocabulary.among(set(FILE_MARKS).intersection(declared))
         if not column.categorical:
             used &= column.counts > 0
-        if column.from_file and not column.categorical and "NA" not in declared:
-            self._refuse_ambiguous_mark(name, column, used)
+        if column.from_file and not column.categorical:
+            for mark in sorted(AMBIGUOUS_MARKS.difference(declared)):
+                self._refuse_ambiguous_mark(name, column, used, mark)
         if not numeric and (column.categorical or not sort):
             kept = np.where(used, used.cumsum() - 1, MISSING)
             return Factor(column.codes, ()).recode(kept, list(compress(texts, used.tolist())))
-        by_value = numeric and not _tells_spellings_apart(declared)
+        by_value = numeric and not _respellings(declared)
         names: dict[int, str] = {}
         order: dict[str, tuple[int, float, object]] = {}
         for i in np.flatnonzero(used).tolist():
@@ -230,12 +235,12 @@ class Dataset:
         new_codes = [code[names[i]] if i in names else MISSING for i in range(len(texts))]
         return Factor(column.codes, ()).recode(new_codes, levels)
 
-    def _refuse_ambiguous_mark(self, name: str, column: TextColumn, used: Bools) -> None:
-        if (ambiguous := used & column.vocabulary.among(["NA"])).any():
+    def _refuse_ambiguous_mark(self, name: str, column: TextColumn, used: Bools, mark: str) -> None:
+        if (ambiguous := used & column.vocabulary.among([mark])).any():
             raise Refusal(
                 "ambiguous_missing",
                 f"{self._first_cell(name, column, ambiguous)} may be a level or a missing value. "
-                'Send `"missing": ["NA"]`, or list NA in the factor\'s `levels`.',
+                f'Send `"missing": ["{mark}"]`, or list {mark} in the factor\'s `levels`.',
             )
 
     def _declare(self, name: str, factor: Factor, levels: Sequence[Level]) -> Factor:
@@ -261,10 +266,20 @@ class Dataset:
         return declared
 
 
-def _tells_spellings_apart(declared: Sequence[Level]) -> bool:
+def _respellings(declared: Sequence[Level]) -> list[str]:
     """10.0 and 10 are one dose, unless both are declared, as the ids 1.1 and 1.10 may be."""
     texts = dict.fromkeys(level for level in declared if isinstance(level, str))
-    return bool(Vocabulary(list(texts)).respellings)
+    return Vocabulary(list(texts)).respellings
+
+
+def _refuse_lost_spellings(name: str, numbers: Factor, declared: Sequence[Level]) -> None:
+    if alike := [text for text in _respellings(declared) if find_level(text, numbers.levels)]:
+        raise Refusal(
+            "invalid_request",
+            f"Column {quote(name)} was read as numbers, so it cannot tell apart the `levels` "
+            f"{listing(alike)}. Send the ids as text in `columns` or `records`, or in a file put "
+            "a letter before each.",
+        )
 
 
 def find_level(level: Level, levels: Sequence[str]) -> str | None:

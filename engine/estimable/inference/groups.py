@@ -59,7 +59,8 @@ def note_degenerate(groups: Groups, labels: Sequence[str], context: Context) -> 
     if constant := list(compress(labels, (groups.count > 1) & (groups.sum_sq == 0))):
         context.note(
             "zero_variance",
-            f"What divides by a group's own variance is null where it is 0: {listing(constant)}.",
+            "A group of equal values has a variance of 0, so figures that divide by it are null: "
+            f"{listing(constant)}.",
         )
 
 
