@@ -213,7 +213,7 @@ class Dataset:
         if not column.categorical:
             used &= column.counts > 0
         if column.from_file and not column.categorical:
-            for mark in sorted(AMBIGUOUS_MARKS.difference(declared)):
+            for mark in sorted(AMBIGUOUS_MARKS.intersection(texts).difference(declared)):
                 self._refuse_ambiguous_mark(name, column, used, mark)
         if not numeric and (column.categorical or not sort):
             kept = np.where(used, used.cumsum() - 1, MISSING)
