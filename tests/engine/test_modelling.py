@@ -155,6 +155,15 @@ def test_new_rows_go_to_splits_that_only_their_spelling_tells_apart():
         analyse("predict", data, **fields, new_data=pd.DataFrame({"lot": [1.10]}))
 
 
+def test_a_new_row_gets_the_random_effect_of_the_id_that_it_spells():
+    lots = ["1.1", "1.9", "1.10"]
+    data = pd.DataFrame({"lot": lots * 2, "y": [1, 11, 21, 2, 12, 22]})
+    fields = {"formula": "y ~ 1 + (1|lot)", "factors": {"lot": {"levels": lots}}}
+    own = analyse("predict", data, **fields)["predictions"].conditional
+    new = analyse("predict", data, **fields, new_data=data[["lot"]][2:3])["predictions"].conditional
+    assert own[2] > 20 and new[0] == pytest.approx(own[2])
+
+
 def test_a_report_notes_new_rows_of_no_split():
     section = {"analysis": "predict", "new_data": {"columns": {"a": ["a0", "a9"]}}}
     answer = analyse("report", sample(), formula="y ~ 1", split_by="a", sections=section)

@@ -9,6 +9,7 @@ from service.files import upload, without_arrow
 NAMES = ["g", "y", "x", "", " z ", '"a b"', '"w\n"', '"p,q"', "1"]
 CELLS = [
     *["1", "2.5", "-3", "1e3", "01", " 4 ", "+5", '"6"', "1,5", '"1,250"', "1.250", "1" * 17],
+    *["2.50", "2.25", "2.05"],
     *["", " ", '""', "NA", "nan", "inf", ".", "<0.5", "a", "b c", '"d;e"', ' "f"', "Total", "é"],
 ]
 OTHER_LINES = ["", " ", ",,", ";", "Source: our own records", "Trial", '"', '"x\ny"']

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from estimable_app.reading.cells import BLANKS, are_exact, holds, per_cell, trimmed, written_texts
+from estimable_app.reading.dotted_ids import Evidence
 from estimable_app.reading.file import File
 from estimable_app.reading.grid import Header, Row
 from estimable_app.reading.options import ReadOptions
@@ -21,7 +22,8 @@ BLOCK_BYTES = 2**24
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _CODED = pa.dictionary(pa.int32(), pa.string())
-_PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+_PLAIN_NUMBER = re.compile(r"(?![0-9]+\.[1-9]$)-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+"""Not one like 1.1, whose column is likely to need its spellings."""
 
 
 class NotClean(Exception):
@@ -66,12 +68,19 @@ def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataTyp
         null_values=[""],
         strings_can_be_null=True,
     )
-    for block, has_quotes, is_ascii in _blocks(file, first_line, delimiter):
-        converting.check_utf8 = not is_ascii
+
+    def read(block: pa.Buffer) -> pa.Table:
         try:
-            table = pa.csv.read_csv(block, reading, parsing, converting)
+            return pa.csv.read_csv(block, reading, parsing, converting)
         except pa.ArrowInvalid:
             raise NotClean from None
+
+    for block, has_quotes, is_ascii in _blocks(file, first_line, delimiter):
+        converting.check_utf8 = not is_ascii
+        table = read(block)
+        if ids := list(compress(names, map(_may_be_ids, table.itercolumns()))):
+            converting.column_types |= dict.fromkeys(ids, _CODED)
+            table = read(block)
         for batch in table.to_batches():
             columns = _without_blank_rows(batch).columns
             texts = [own for own in map(written_texts, columns) if own is not None]
@@ -82,6 +91,11 @@ def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataTyp
             if any(column.null_count < len(column) for column in columns[header.width :]):
                 raise NotClean
             spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
+
+
+def _may_be_ids(column: pa.ChunkedArray) -> bool:
+    chunks = column.chunks if pa.types.is_float64(column.type) else []
+    return Evidence(chunk.to_numpy(zero_copy_only=False) for chunk in chunks).allows_ids
 
 
 def _needs_spellings(column: pa.Array) -> bool:

@@ -68,6 +68,14 @@ def _write_column(writer: "_Writer", name: str, coder: Coder) -> None:
         writer.add_codes(name, coder.codes(texts), texts, coder.is_categorical)
 
 
+def _levels(name: str, vocabulary: Vocabulary, categorical: bool) -> list[str]:
+    texts = vocabulary.texts
+    each_once = Dataset(
+        {name: TextColumn(np.arange(len(texts)), vocabulary, categorical)}, len(texts)
+    )
+    return list(each_once.as_found(name, texts if vocabulary.counted_id else None).levels)
+
+
 class _Writer:
     """A column whose chunks raise leaves nothing behind: the next one starts where it did."""
 
@@ -99,8 +107,7 @@ class _Writer:
         size = self._file.write(orjson.dumps(texts))
         entry.update({"missing": missing, "n_levels": len(texts), "text_bytes": size})
         if len(texts) <= _LISTED_LEVELS:
-            each_once = TextColumn(np.arange(len(texts)), Vocabulary(texts), declared)
-            entry["levels"] = list(Dataset({name: each_once}, len(texts)).factor(name).levels)
+            entry["levels"] = _levels(name, Vocabulary(texts), declared)
         self._finish(entry, start)
 
     def add_unreadable(self, name: str, refusal: Refusal) -> None:

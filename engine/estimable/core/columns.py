@@ -24,6 +24,7 @@ SHORTENED_BELOW = 1e15
 
 _NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?)"
 _MEASUREMENT = re.compile(rf"\s*(?:([<>≤≥])=?\s*)?({_NUMBER})\s*", re.IGNORECASE)
+_PADDED_FRACTION = re.compile(r"([0-9]+)\.([1-9][0-9]{0,2}0)")
 _SIDES = {None: 0, "<": -1, "≤": -1, ">": 1, "≥": 1}
 _EXACT_INTEGERS = 2**53
 _SHARED_TEXTS = 64
@@ -74,6 +75,15 @@ class Vocabulary:
         places = np.flatnonzero((np.abs(values) < SHORTENED_BELOW) & (sides == 0))
         _, value, counts = np.unique(values[places], return_inverse=True, return_counts=True)
         return [self.texts[place] for place in places[counts[value] > 1].tolist()]
+
+    @cached_property
+    def counted_id(self) -> str | None:
+        """A respelling that looks like a step of a count: 1.10 with 1.9 or 1.11 beside it."""
+        known = set(self.texts) if self.respellings else ()
+        for match in filter(None, map(_PADDED_FRACTION.fullmatch, self.respellings)):
+            if any(f"{match[1]}.{int(match[2]) + step}" in known for step in (-1, 1)):
+                return match[0]
+        return None
 
     @cached_property
     def as_plain_levels(self) -> Factor | None:

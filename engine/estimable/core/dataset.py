@@ -218,6 +218,8 @@ class Dataset:
         if not numeric and (column.categorical or not sort):
             kept = np.where(used, used.cumsum() - 1, MISSING)
             return Factor(column.codes, ()).recode(kept, list(compress(texts, used.tolist())))
+        if numeric and not declared:
+            _refuse_counted_ids(name, column.vocabulary)
         by_value = numeric and not _respellings(declared)
         names: dict[int, str] = {}
         order: dict[str, tuple[int, float, object]] = {}
@@ -270,6 +272,16 @@ def _respellings(declared: Sequence[Level]) -> list[str]:
     """10.0 and 10 are one dose, unless both are declared, as the ids 1.1 and 1.10 may be."""
     texts = dict.fromkeys(level for level in declared if isinstance(level, str))
     return Vocabulary(list(texts)).respellings
+
+
+def _refuse_counted_ids(name: str, vocabulary: Vocabulary) -> None:
+    if padded := vocabulary.counted_id:
+        raise Refusal(
+            "ambiguous_variable",
+            f"In column {quote(name)}, {quote(padded)} and {quote(padded.rstrip('0'))} may be two "
+            "ids or one number. List the factor's `levels` in `factors`: as text and with both to "
+            "keep them apart, or as numbers to pool them. Or put a letter before each id.",
+        )
 
 
 def _refuse_lost_spellings(name: str, numbers: Factor, declared: Sequence[Level]) -> None:

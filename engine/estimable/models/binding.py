@@ -60,8 +60,9 @@ def new_rows(model: Model, data: Dataset, context: Context) -> Frame:
     for name in computed:
         codes = [index_of(level, name, known[name]) for level in factors[name].levels]
         factors[name] = factors[name].recode(codes, known[name])
-    for name in {name for term in given for name in term.cells.factors} - factors.keys():
-        factors[name] = data.factor(name).take(frame.places())
+    groups = {name: own.levels for term in given for name, own in term.cells.factors.items()}
+    for name in groups.keys() - factors.keys():
+        factors[name] = data.as_found(name, groups[name]).take(frame.places())
     return replace(frame, factors=factors)
 
 

@@ -1,0 +1,94 @@
+"""The plots 1.1 and 1.10 never pool unnoticed, however they arrive."""
+
+import json
+
+import pandas as pd
+import pyreadstat
+import pytest
+
+from estimable_app.reading import delimited_arrow
+from service.files import analyse, assert_refused, columns, parquet, stored, workbook
+
+PLOTS = [f"{block}.{plot}" for block in (1, 2) for plot in range(1, 13)]
+ASKED = {"columns": "y", "by": "plot"}
+
+
+def csv(plots, delimiter=","):
+    return "".join(
+        f"{plot}{delimiter}{y}\n"
+        for plot, y in [("plot", "y"), *zip(plots, range(10**6), strict=False)]
+    ).encode()
+
+
+def sav(plots, folder):
+    pyreadstat.write_sav(pd.DataFrame({"plot": plots, "y": range(len(plots))}), folder / "a.sav")
+    return (folder / "a.sav").read_bytes()
+
+
+def as_typed(plot):
+    """A spreadsheet makes a number of each that its user does not protect."""
+    return plot if plot.endswith("0") else float(plot)
+
+
+FORMS = {
+    "csv": lambda plots, _: csv(plots),
+    "csv that starts at 2.12": lambda plots, _: csv(plots[::-1]),
+    "semicolons": lambda plots, _: csv(plots, ";"),
+    "parquet": lambda plots, _: parquet({"plot": plots, "y": range(len(plots))}),
+    "json": lambda plots, _: json.dumps({"plot": plots, "y": [*range(len(plots))]}).encode(),
+    "xlsx": lambda plots, _: workbook(["plot", "y"], *([as_typed(p), 1] for p in plots)),
+    "sav": sav,
+}
+
+
+def groups(reply):
+    answer = reply.json()
+    sizes = {row["level"]: row["n"] for row in answer["tables"]["descriptives"]}
+    return sizes, {note["code"] for note in answer["notes"]}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_counted_ids_are_refused_until_the_levels_say_what_they_are(client, tmp_path, form):
+    content = FORMS[form](PLOTS * 5, tmp_path)
+
+    def describe(**fields):
+        return analyse(client, content, "describe", **ASKED, **fields)
+
+    assert_refused(describe(), "ambiguous_variable", "'plot'", ".10'", "`levels`")
+    apart, notes = groups(describe(factors={"plot": {"levels": PLOTS}}))
+    assert apart == dict.fromkeys(PLOTS, 5) and "merged_levels" not in notes
+    pooled, notes = groups(describe(factors={"plot": {"levels": sorted({*map(float, PLOTS)})}}))
+    assert (len(pooled), pooled["1.1"]) == (22, 10) and "merged_levels" in notes
+
+
+def test_a_stored_data_set_lists_them_as_written(client):
+    info = stored(client, csv(PLOTS))
+    assert sorted(info["columns"][0]["levels"]) == sorted(PLOTS)
+    reply = client.post("/v1/describe", json={"data": {"dataset": info["id"]}, **ASKED})
+    assert_refused(reply, "ambiguous_variable", "'1.10'", "'1.1'")
+
+
+def test_they_are_found_in_different_blocks_of_a_file(client, monkeypatch):
+    monkeypatch.setattr(delimited_arrow, "BLOCK_BYTES", 256)
+    plots = ["7"] * 100 + ["1.1"] * 100 + ["1.9"] * 100 + ["1.10"] * 100
+    assert columns(client, csv(plots))["plot"] == plots
+
+
+def test_a_dose_that_was_typed_in_two_ways_is_one_level(client):
+    sizes, notes = groups(analyse(client, csv(["0.5", "0.50", "2.5"] * 5), "describe", **ASKED))
+    assert sizes == {"0.5": 10, "2.5": 5} and "merged_levels" in notes
+
+
+def test_as_measurements_they_are_numbers(client):
+    (row,) = analyse(client, csv(PLOTS), "describe", columns="plot").json()["tables"][
+        "descriptives"
+    ]
+    assert row["mean"] == pytest.approx(sum(map(float, PLOTS)) / len(PLOTS))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["0.25", "0.50", "1.00"], ["2", "2.0", "2.5"], ["1.05", "1.1", "1.10"], ["1.1", "1.20"]],
+)
+def test_other_fractions_stay_a_column_of_numbers(client, cells):
+    assert columns(client, csv(cells))["plot"] == list(map(float, cells))
