@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import iadd
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr_update
 
 from estimable.core.arrays import Bools, Floats
 from estimable.numerics.blocks import has_small_kernels, reduce_blocks, row_blocks
@@ -13,6 +13,7 @@ from estimable.numerics.blocks import has_small_kernels, reduce_blocks, row_bloc
 # A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
 _LARGEST_INFLATION = 1e4
 _PANEL, _UNBLOCKED, _WIDE = 16, 48, 200
+_COLUMNS_PER_FULL_ONE = 100
 _FEW_VALUES = 1_024
 _NARROW, _NARROW_WITH_KERNELS, _STRIP_ROWS = 12, 32, 256
 
@@ -22,11 +23,39 @@ def triangle_of(matrix: Floats) -> Floats:
     n_rows, width = matrix.shape
     if width == 1:
         return row_norms(matrix.T)[None]
+    if width > _WIDE and n_rows <= width and (updated := _from_diagonal(matrix)) is not None:
+        return updated
     triangle = np.zeros((width, width))
     if size := min(n_rows, width):
         panel = 2 * _PANEL if size > _WIDE else _PANEL
         packed = (lapack.dgeqrf(matrix) if size <= _UNBLOCKED else lapack.dgeqrt(panel, matrix))[0]
         np.copyto(triangle[:size], packed[:size], where=_upper(width)[:size])
+    return triangle
+
+
+def _from_diagonal(matrix: Floats) -> Floats | None:
+    """For a factor's cells, where nearly every column has one entry, in a row of its own.
+
+    Those columns are a triangle already. The others join it in quadratic time, and not cubic.
+    """
+    n_rows, width = matrix.shape
+    filled = matrix != 0
+    is_lone = filled.sum(axis=0) == 1
+    lone, full = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
+    if len(full) * _COLUMNS_PER_FULL_ONE > width:
+        return None
+    rows = filled.argmax(axis=0)[lone]
+    if len(others := np.setdiff1d(np.arange(n_rows), rows)) + len(rows) > n_rows:
+        return None
+    diagonal, columns = np.zeros((width, width), order="F"), np.zeros((width, len(full)))
+    diagonal[lone, lone] = matrix[rows, lone]
+    columns[np.append(lone, full)[:n_rows]] = matrix[:, full][np.append(rows, others)]
+    if not len(full):
+        return diagonal
+    places = np.equal.outer(np.arange(width), full).astype(np.float64)
+    triangle: Floats = qr_update(np.eye(width, order="F"), diagonal, columns, places, True, False)[
+        1
+    ]
     return triangle
 
 
