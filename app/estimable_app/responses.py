@@ -45,7 +45,7 @@ class _Asked(NamedTuple):
 def is_large(answer: Answer, rendering: Rendering) -> bool:
     """The renderings of one table are Arrow's work, which lets go of the interpreter."""
     form = rendering.format
-    return form.one_table is None and _cells(answer.result) > form.most_cells
+    return form.one_table is None and _cells(answer.result, form.most_rows) > form.most_cells
 
 
 async def respond_apart(request: Request, answer: Answer, analysis: Analysis[Any]) -> Response:
@@ -97,9 +97,10 @@ def _focused(answer: Answer, rendering: Rendering) -> Answer:
     return Answer(answer.result.only([table, "splits"]), provenance, answer.file_name)
 
 
-def _cells(result: Result) -> int:
-    own = sum(len(table) * len(table.kinds) for table in result.tables.values() if table)
-    return own + sum(_cells(section.result) for section in result.sections)
+def _cells(result: Result, most_rows: float) -> float:
+    tables = (table for table in result.tables.values() if table is not None)
+    own = sum(min(len(table), most_rows) * len(table.kinds) for table in tables)
+    return own + sum(_cells(section.result, most_rows) for section in result.sections)
 
 
 async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:

@@ -201,3 +201,20 @@ def test_selection_under_any_link_is_costed_as_refits():
     data, formula = dataset_of(sample()), "y ~ a + b + x + z"
     gaussian = SelectRequest(formula=formula, link="log").cost(data)
     assert gaussian == SelectRequest(formula=formula, link="log", family="gamma").cost(data)
+
+
+def test_requests_that_differ_in_a_factors_options_share_no_design():
+    def slope(data, **options):
+        table = analyse("regression", data, formula="y ~ a", factors={"a": options})["coefficients"]
+        return table.term[1], round(table.estimate[1], 9)
+
+    data = pd.DataFrame({"a": list("ppqqrr"), "y": [0, 2, 2, 4, 6, 8]})
+    assert slope(data, reference="p") == ("a[q]", 2)
+    assert slope(data, reference="q") == ("a[p]", -2)
+    assert slope(data, coding="sum") == ("a[p]", round(-8 / 3, 9))
+    # The same scores fall on other levels, as the unused one comes first or last.
+    options = {"coding": "polynomial", "scores": [0, 1, 3, 4]}
+    first, last = (data.assign(a=pd.Categorical(data.a, list(own))) for own in ("opqr", "pqrs"))
+    for own, scores in (first, [1, 3, 4]), (last, [0, 1, 3]):
+        assert slope(own, **options) == slope(data, coding="polynomial", scores=scores)
+    assert slope(first, **options) != slope(last, **options)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from math import inf
 from typing import Any
 
 from starlette.responses import Response
@@ -13,7 +14,7 @@ from estimable.core.request import Request
 from estimable.core.table import Table
 from estimable_app.renderings.columnar import as_arrow, as_csv, as_parquet
 from estimable_app.renderings.document import as_json
-from estimable_app.renderings.page import POLICY, as_html
+from estimable_app.renderings.page import MOST_ROWS, POLICY, as_html
 from estimable_app.renderings.sheets import as_xlsx
 from estimable_app.renderings.text import as_text
 from estimable_app.submissions import Answer
@@ -34,6 +35,8 @@ class Format:
     """Whether even a small answer takes too long to render on the event loop."""
     most_cells: int = 300_000
     """More would keep the interpreter for too long, so another process renders them."""
+    most_rows: float = inf
+    """Of each table."""
     shows_plots: bool = False
     is_download: bool = False
     headers: Mapping[str, str] | None = None
@@ -47,6 +50,7 @@ _FORMATS = (
         "text/html",
         whole=as_html,
         is_slow=True,
+        most_rows=MOST_ROWS,
         shows_plots=True,
         headers={"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff"},
     ),

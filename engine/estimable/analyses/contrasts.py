@@ -29,6 +29,7 @@ from estimable.inference.marginal import (
     families,
 )
 from estimable.inference.multiplicity import adjust_p, alpha_each, scheffe
+from estimable.inference.pairwise import every_pair
 from estimable.inference.terms import note_untestable
 from estimable.inference.weights import Contrast, Contrasts
 from estimable.models.fit import Fit
@@ -199,7 +200,7 @@ def _orthogonality(fit: Fit, by: str | None, functions: LinearFunctions) -> Orth
     root = functions.times(fit.covariance.root)
     varies = (fit.std_errors(functions) > 0) | np.isnan(fit.covariance.dispersion)
     root /= np.where(fit.estimable(functions) & varies, row_norms(root), nan)[:, None]
-    first, second = np.triu_indices(len(root), 1)
+    first, second = every_pair(len(root))
     correlation = np.clip((root @ root.T)[first, second], -1, 1)
     return Orthogonality(
         name_1=[functions.labels[i] for i in first.tolist()],

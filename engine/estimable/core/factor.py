@@ -55,7 +55,8 @@ class Factor:
         return cls(codes, tuple(map(level_name, distinct.tolist())))
 
     def take(self, rows: Ints | slice) -> "Factor":
-        return Factor(self.codes[rows], self.levels)
+        codes = self.codes[rows] if isinstance(rows, slice) else self.codes.take(rows)  # quicker
+        return Factor(codes, self.levels)
 
     def recode(self, new_codes: Sequence[int] | Ints, levels: Sequence[str]) -> "Factor":
         """Send each old level to its new code. Missing stays missing."""

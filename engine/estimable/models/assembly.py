@@ -44,19 +44,25 @@ class Assembly:
         )
 
     def _signature(self, formula: Formula) -> Hashable | None:
-        """All that the design depends on, if that is only its terms and their levels."""
+        """All that the design depends on, if that is only its terms, their levels and options."""
         terms, variables = formula.terms, formula.variables
         names = [self.factors[variable] for variable in variables if variable in self.factors]
-        plain = all(self.options.options_for(name) is DEFAULT_OPTIONS for name in names)
         crossed = sum(len(term) == 1 for term in terms) == len(variables)
-        if formula.offsets or not (plain and crossed):
+        if formula.offsets or not crossed:
             return None
         slopes = {v: Covariate(v) for v in variables if v not in self.factors}
         if not all(variable.column for variable in slopes) or self._moved(slopes, terms):
             return None
         levels = tuple(self.frame.factors[name].levels for name in names)
         small = max(prod(map(len, levels)), len(terms)) <= SHARED_WIDTH
-        return (terms, variables, tuple(slopes), levels) if small else None
+        options = tuple(map(self._declared, names))
+        return (terms, variables, tuple(slopes), levels, options) if small else None
+
+    def _declared(self, name: str) -> Hashable:
+        """With the unused levels too, as `scores` count them."""
+        if (options := self.options.options_for(name)) is DEFAULT_OPTIONS:
+            return None
+        return options.model_dump_json(), self.with_unused_levels.factors[name].levels
 
     def _random(self, formula: Formula) -> Iterator[RandomTerm]:
         for effects, group in formula.random:

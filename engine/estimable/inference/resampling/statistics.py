@@ -12,6 +12,7 @@ from estimable.design.functions import LinearFunctions
 from estimable.inference.coefficients import coefficient_functions
 from estimable.inference.estimates import name_some, note_not_estimable
 from estimable.inference.marginal import MeanFamily
+from estimable.inference.pairwise import every_pair
 from estimable.models.fit import Fit
 
 
@@ -58,7 +59,7 @@ def of_means(fit: Fit, families: Sequence[MeanFamily], context: Context) -> Stat
         for family in families
         for functions in (
             family.means,
-            family.means.differences(*np.triu_indices(len(family.means), 1)),
+            family.means.differences(*every_pair(len(family.means))),
         )
     ]
     matrix = np.vstack([functions.dense() for _, functions in parts])
