@@ -1,5 +1,7 @@
 """The triangle of a factor's cells, which comes by updates, against a plain QR."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,7 +44,8 @@ def test_indicators_alone_and_indicators_that_share_a_row():
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ g + x", "y ~ 0 + g + x", "y ~ g + x + z"])
-def test_a_slope_beside_many_levels_is_that_within_them(formula):
+def test_a_slope_beside_many_levels_is_that_within_them(formula, monkeypatch):
+    monkeypatch.setattr(triangle, "qr_update", update := Mock(wraps=triangle.qr_update))
     rng = np.random.default_rng(4)
     g = np.arange(20 * LEVELS) % LEVELS
     data = pd.DataFrame({"x": rng.normal(size=len(g)) + g, "y": rng.normal(size=len(g))})
@@ -53,3 +56,4 @@ def test_a_slope_beside_many_levels_is_that_within_them(formula):
     variance = ((y - slope * x) ** 2).sum() / (len(g) - LEVELS - 1)
     assert_allclose([found.estimate, found.std_error], [slope, np.sqrt(variance / (x @ x))], 1e-9)
     assert list(table.term[table.estimate.isna()]) == ["z"] * ("z" in formula)
+    assert update.called

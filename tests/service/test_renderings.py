@@ -22,6 +22,7 @@ from estimable.inference.groups import GroupMeans
 from estimable_app.renderings import Rendering, drawing, figures, page, sheets, text
 from estimable_app.renderings.columnar import as_csv
 from estimable_app.renderings.document import as_json
+from estimable_app.responses import is_large
 from estimable_app.submissions import Answer, Provenance
 from service.files import ROOT, WELLS
 
@@ -103,6 +104,16 @@ def test_a_page_says_where_it_cuts_a_table(client):
     response = client.post("/v1/predict?format=html", json=body | {"plots": False})
     assert "The first 500 of 507 rows" in response.text
     assert Page(response).tags.count("tr") == page.MOST_ROWS + 1
+
+
+def test_rows_that_a_page_leaves_out_do_not_make_it_large():
+    figures = dict.fromkeys(
+        ["n", "mean", "sd", "std_error", "conf_low", "conf_high"], np.ones(10**5)
+    )
+    result = Result("anova", {"cells": GroupMeans(level="a", **figures)})
+    answer = Answer(result, Provenance(version="", data_sha256="", request={}))
+    forms = (Rendering.choose(CATALOG["anova"], {"format": name}, "") for name in ("html", "text"))
+    assert [is_large(answer, form) for form in forms] == [False, True]
 
 
 @pytest.mark.parametrize(

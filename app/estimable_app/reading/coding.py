@@ -19,7 +19,6 @@ from estimable.core.columns import FILE_MARKS
 from estimable.core.errors import quote
 from estimable.core.factor import MISSING
 from estimable_app.reading.cells import BLANKS, Chunk, are_exact, as_texts, holds, per_cell, trimmed
-from estimable_app.reading.dotted_ids import Evidence, would_merge
 from estimable_app.reading.spelling import Spelling
 from estimable_app.reading.spool import Spool
 
@@ -33,7 +32,7 @@ _THREADS = min(pa.cpu_count(), 4)
 
 
 class NotNumbers(Exception):
-    """A column has text in it, or ids that would merge as numbers."""
+    """A column has text in it."""
 
 
 @dataclass
@@ -50,16 +49,12 @@ class Coder:
         """Raises `NotNumbers` on reaching the first text."""
         if self.is_categorical or self._starts_with_word():
             raise NotNumbers
-        has_numbers, has_text, evidence = False, self.spool.has_text(self.place), Evidence()
-        each = self._in_parallel if has_text else map
+        has_numbers = False
+        each = self._in_parallel if self.spool.has_text(self.place) else map
         for numbers in each(self._numbers_in, self.spool.chunks(self.place)):
             values = numbers.to_numpy(zero_copy_only=False)
             has_numbers = has_numbers or not np.isnan(values).all()
-            if has_text:
-                evidence.add(values)
             yield values
-        if evidence.allows_ids and would_merge(self._distinct_texts):
-            raise NotNumbers
         filled = (pc.not_equal(trimmed(texts), _EMPTY) for texts in self.spool.written(self.place))
         if not has_numbers and any(cells.true_count for cells in filled):
             raise NotNumbers  # with no number beside it, NA may be a level
@@ -80,9 +75,6 @@ class Coder:
                 yield np.append(new_codes[:size], np.int32(MISSING)).take(_filled(chunk.indices))
                 new_codes = new_codes[size:]
         texts += known.to_pylist()
-
-    def _distinct_texts(self) -> Iterator[pa.Array]:
-        return (self._coded(chunk).dictionary for chunk in self.spool.chunks(self.place))
 
     def _starts_with_word(self) -> bool:
         """Most columns of text do, which spares trying them under every spelling of numbers."""

@@ -36,7 +36,7 @@ class Format:
     most_cells: int = 300_000
     """More would keep the interpreter for too long, so another process renders them."""
     most_rows: float = inf
-    """Of each table."""
+    """How many of each table it shows."""
     shows_plots: bool = False
     is_download: bool = False
     headers: Mapping[str, str] | None = None

@@ -54,9 +54,10 @@ class Assembly:
         if not all(variable.column for variable in slopes) or self._moved(slopes, terms):
             return None
         levels = tuple(self.frame.factors[name].levels for name in names)
-        small = max(prod(map(len, levels)), len(terms)) <= SHARED_WIDTH
-        options = tuple(map(self._declared, names))
-        return (terms, variables, tuple(slopes), levels, options) if small else None
+        cells = prod(len(self.with_unused_levels.factors[name].levels) for name in names)
+        if max(cells, len(terms)) > SHARED_WIDTH:
+            return None
+        return terms, variables, tuple(slopes), levels, tuple(map(self._declared, names))
 
     def _declared(self, name: str) -> Hashable:
         """With the unused levels too, as `scores` count them."""

@@ -13,13 +13,13 @@ from estimable.numerics.blocks import has_small_kernels, reduce_blocks, row_bloc
 # A cross-product loses twice the digits that QR does: at this variance inflation, four of sixteen.
 _LARGEST_INFLATION = 1e4
 _PANEL, _UNBLOCKED, _WIDE = 16, 48, 200
-_COLUMNS_PER_FULL_ONE = 100
+_COLUMNS_PER_UPDATE, _MOST_UPDATES = 100, 10  # beyond these, a plain QR is faster
 _FEW_VALUES = 1_024
 _NARROW, _NARROW_WITH_KERNELS, _STRIP_ROWS = 12, 32, 256
 
 
 def triangle_of(matrix: Floats) -> Floats:
-    """The square R of a Householder QR, with zero rows where the matrix is short."""
+    """The square R of a QR, with zero rows where the matrix is short."""
     n_rows, width = matrix.shape
     if width == 1:
         return row_norms(matrix.T)[None]
@@ -42,21 +42,20 @@ def _from_diagonal(matrix: Floats) -> Floats | None:
     filled = matrix != 0
     is_lone = filled.sum(axis=0) == 1
     lone, full = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
-    if len(full) * _COLUMNS_PER_FULL_ONE > width:
+    if not 0 < len(full) <= min(width // _COLUMNS_PER_UPDATE, _MOST_UPDATES):
         return None
     rows = filled.argmax(axis=0)[lone]
-    if len(others := np.setdiff1d(np.arange(n_rows), rows)) + len(rows) > n_rows:
+    others = np.setdiff1d(np.arange(n_rows), rows)
+    shares_rows = len(rows) + len(others) > n_rows
+    if shares_rows or not np.isfinite(matrix).all():
         return None
     diagonal, columns = np.zeros((width, width), order="F"), np.zeros((width, len(full)))
     diagonal[lone, lone] = matrix[rows, lone]
     columns[np.append(lone, full)[:n_rows]] = matrix[:, full][np.append(rows, others)]
-    if not len(full):
-        return diagonal
     places = np.equal.outer(np.arange(width), full).astype(np.float64)
-    triangle: Floats = qr_update(np.eye(width, order="F"), diagonal, columns, places, True, False)[
-        1
-    ]
-    return triangle
+    basis = np.eye(width, order="F")
+    updated = qr_update(basis, diagonal, columns, places, overwrite_qruv=True, check_finite=False)
+    return np.asarray(updated[1])
 
 
 def with_rows(triangle: Floats, rows: Floats) -> Floats:
