@@ -164,6 +164,30 @@ def test_a_new_row_gets_the_random_effect_of_the_id_that_it_spells():
     assert own[2] > 20 and new[0] == pytest.approx(own[2])
 
 
+@pytest.mark.parametrize(("fitted", "absent"), [("1.1", "1.10"), ("1.10", "1.1")])
+def test_an_id_without_fitted_rows_is_not_taken_for_its_twin(fitted, absent):
+    data = pd.DataFrame({"lot": [fitted, "1.9"] * 2, "y": [1, 11, 2, 12]})
+    fields = {"factors": {"lot": {"levels": ["1.1", "1.9", "1.10"]}}}
+
+    def predicted(formula, lot):
+        new = pd.DataFrame({"lot": [lot]})
+        return analyse("predict", data, formula=formula, new_data=new, **fields)["predictions"]
+
+    assert predicted("y ~ 1 + (1|lot)", fitted).conditional[0] < 2
+    assert predicted("y ~ 1 + (1|lot)", absent).conditional[0] == pytest.approx(6.5)
+    assert predicted("y ~ lot", fitted).estimate[0] == pytest.approx(1.5)
+    with pytest.raises(Refusal, match=f"level '{absent}'"):
+        predicted("y ~ lot", absent)
+
+
+@pytest.mark.parametrize("formula", ["y ~ lot", "y ~ 1 + (1|lot)"])
+def test_new_rows_that_count_on_past_the_fitted_ids_are_refused(formula):
+    data = pd.DataFrame({"lot": ["1.1", "1.9"] * 2, "y": [1, 11, 2, 12]})
+    new = pd.DataFrame({"lot": ["1.1", "1.9", "1.10"]})
+    with pytest.raises(Refusal, match="may be two ids"):
+        analyse("predict", data, formula=formula, factors="lot", new_data=new)
+
+
 def test_a_report_notes_new_rows_of_no_split():
     section = {"analysis": "predict", "new_data": {"columns": {"a": ["a0", "a9"]}}}
     answer = analyse("report", sample(), formula="y ~ 1", split_by="a", sections=section)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import TypeVar
 from unicodedata import normalize
 
 import numpy as np
@@ -18,9 +19,21 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import FILE_MARKS
 from estimable.core.errors import quote
 from estimable.core.factor import MISSING
-from estimable_app.reading.cells import BLANKS, Chunk, are_exact, as_texts, holds, per_cell, trimmed
+from estimable_app.reading.cells import (
+    BLANKS,
+    Chunk,
+    are_exact,
+    as_texts,
+    holds,
+    per_cell,
+    trimmed,
+    written_texts,
+)
+from estimable_app.reading.dotted_ids import are_counted, may_be_ids, padded_among
 from estimable_app.reading.spelling import Spelling
 from estimable_app.reading.spool import Spool
+
+_T = TypeVar("_T")
 
 _MARKS = pa.array(["", *FILE_MARKS])
 _NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("")
@@ -32,7 +45,7 @@ _THREADS = min(pa.cpu_count(), 4)
 
 
 class NotNumbers(Exception):
-    """A column has text in it."""
+    """A column has text in it, or ids that would merge as numbers."""
 
 
 @dataclass
@@ -49,12 +62,15 @@ class Coder:
         """Raises `NotNumbers` on reaching the first text."""
         if self.is_categorical or self._starts_with_word():
             raise NotNumbers
-        has_numbers = False
+        has_numbers, padded = False, set[str]()
         each = self._in_parallel if self.spool.has_text(self.place) else map
-        for numbers in each(self._numbers_in, self.spool.chunks(self.place)):
-            values = numbers.to_numpy(zero_copy_only=False)
+        for values, own in each(self._read, self.spool.chunks(self.place)):
+            padded.update(own)
             has_numbers = has_numbers or not np.isnan(values).all()
             yield values
+        distinct = (self._coded(chunk).dictionary for chunk in self.spool.chunks(self.place))
+        if are_counted(list(padded), distinct):
+            raise NotNumbers
         filled = (pc.not_equal(trimmed(texts), _EMPTY) for texts in self.spool.written(self.place))
         if not has_numbers and any(cells.true_count for cells in filled):
             raise NotNumbers  # with no number beside it, NA may be a level
@@ -85,9 +101,7 @@ class Coder:
     def _decimal(self) -> str:
         return self.spelling.decimal_of(self.place)
 
-    def _in_parallel(
-        self, work: Callable[[Chunk], Chunk], chunks: Iterable[Chunk]
-    ) -> Iterator[Chunk]:
+    def _in_parallel(self, work: Callable[[Chunk], _T], chunks: Iterable[Chunk]) -> Iterator[_T]:
         """In order, and only a few chunks ahead. Arrow's kernels release the interpreter."""
         if self.spool.rows < _PARALLEL_ROWS or self._has_few_texts():
             yield from map(work, chunks)
@@ -95,7 +109,7 @@ class Coder:
         if not self.is_categorical:
             _ = self._decimal  # settled here, as it reads the spool, which one thread alone may
         with ThreadPoolExecutor(_THREADS) as pool:
-            pending: deque[Future[Chunk]] = deque()
+            pending: deque[Future[_T]] = deque()
             for chunk in chunks:
                 pending.append(pool.submit(work, chunk))
                 if len(pending) > _THREADS + 1:
@@ -111,6 +125,14 @@ class Coder:
 
     def _flat(self, chunk: Chunk) -> pa.Array:
         return pc.coalesce(chunk.field("number"), self._plain(chunk.field("text")))
+
+    def _read(self, chunk: Chunk) -> tuple[Floats, list[str]]:
+        """The numbers, and the spellings that may be of counted ids."""
+        values = self._numbers_in(chunk).to_numpy(zero_copy_only=False)
+        if written_texts(chunk) is None or not may_be_ids(values):
+            return values, []
+        padded = padded_among(per_cell(chunk, trimmed), values)
+        return values, self._plain(padded).to_pylist() if len(padded) else []
 
     def _numbers_in(self, chunk: Chunk) -> pa.Array:
         if pa.types.is_float64(chunk.type):

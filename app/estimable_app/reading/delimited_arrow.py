@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import compress, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from estimable_app.reading.cells import BLANKS, are_exact, holds, per_cell, trimmed, written_texts
-from estimable_app.reading.dotted_ids import Evidence
+from estimable_app.reading.dotted_ids import columns_with_tens, may_be_ids
 from estimable_app.reading.file import File
 from estimable_app.reading.grid import Header, Row
 from estimable_app.reading.options import ReadOptions
@@ -20,10 +20,10 @@ from estimable_app.reading.spool import Spool
 
 BLOCK_BYTES = 2**24
 
+_SCANNED_FIRST_BYTES = 2**20  # up to here, a scan is quicker than a look at each column
 _LINE_END = re.compile(rb"\r\n?|\n")
 _CODED = pa.dictionary(pa.int32(), pa.string())
-_PLAIN_NUMBER = re.compile(r"(?![0-9]+\.[1-9]$)-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
-"""Not one like 1.1, whose column is likely to need its spellings."""
+_PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 class NotClean(Exception):
@@ -78,30 +78,43 @@ def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataTyp
     for block, has_quotes, is_ascii in _blocks(file, first_line, delimiter):
         converting.check_utf8 = not is_ascii
         table = read(block)
-        if ids := list(compress(names, map(_may_be_ids, table.itercolumns()))):
-            converting.column_types |= dict.fromkeys(ids, _CODED)
+        if has_numbers and (ids := _columns_of_ids(table, block, delimiter)):
+            if spool.rows:
+                raise NotClean  # the blocks before have lost their spellings
+            converting.column_types |= dict.fromkeys(ids, pa.string())
             table = read(block)
         for batch in table.to_batches():
             columns = _without_blank_rows(batch).columns
             texts = [own for own in map(written_texts, columns) if own is not None]
             if has_quotes and any(holds(column, "\r\n") for column in texts):
                 raise NotClean  # a stray quotation mark may have swallowed rows
-            if has_numbers and any(map(_needs_spellings, columns)):
+            if has_numbers and any(_needs_spellings(column, delimiter) for column in columns):
                 raise NotClean
             if any(column.null_count < len(column) for column in columns[header.width :]):
                 raise NotClean
             spool.add_rows(len(columns[0]), [columns[place] for place in header.places])
 
 
-def _may_be_ids(column: pa.ChunkedArray) -> bool:
-    chunks = column.chunks if pa.types.is_float64(column.type) else []
-    return Evidence(chunk.to_numpy(zero_copy_only=False) for chunk in chunks).allows_ids
+def _columns_of_ids(table: pa.Table, block: pa.Buffer, delimiter: str) -> list[str]:
+    """Those that were parsed as numbers, and may have merged 1.1 with 1.10."""
+
+    def is_doubtful(column: pa.ChunkedArray) -> bool:
+        chunks = column.chunks if pa.types.is_float64(column.type) else []
+        return any(may_be_ids(chunk.to_numpy(zero_copy_only=False)) for chunk in chunks)
+
+    if len(block) > _SCANNED_FIRST_BYTES and not any(map(is_doubtful, table.itercolumns())):
+        return []
+    places = columns_with_tens(block, delimiter).intersection(range(table.num_columns))
+    return [table.field(place).name for place in places if is_doubtful(table[place])]
 
 
-def _needs_spellings(column: pa.Array) -> bool:
-    """A comma puts the whole file's decimal mark in doubt. `nan` and long ids are no numbers."""
+def _needs_spellings(column: pa.Array, delimiter: str) -> bool:
+    """A comma puts the whole file's decimal mark in doubt. `nan` and long ids are no numbers.
+
+    A delimiter within a cell would have misled the search for ids.
+    """
     texts = written_texts(column)
-    return not are_exact(column) if texts is None else holds(texts, ",")
+    return not are_exact(column) if texts is None else holds(texts, "," + delimiter)
 
 
 def _blocks(file: File, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool, bool]]:

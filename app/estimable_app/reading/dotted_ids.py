@@ -1,42 +1,51 @@
-"""Ids such as the plots 1.1 to 1.12, which pass for numbers until 1.10 turns into 1.1."""
+"""Ids such as the plots 1.1 to 1.12, which pass for numbers until 1.10 turns into 1.1.
 
-from collections.abc import Callable, Iterable
+The engine says what a counted id is. Here are the quick tests that spare most columns the question.
+"""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from estimable.core.arrays import Floats
+from estimable.core.columns import Vocabulary, companions_of
 
-_COUNTER_DIGITS = 4
-_PROBED_CELLS = 256
-
-
-class Evidence:
-    """What a column's values tell. It rules out most columns without a look at their texts."""
-
-    def __init__(self, chunks: Iterable[Floats] = ()) -> None:
-        self._has_fractions = self._is_measured = False
-        for values in chunks:
-            self.add(values)
-
-    def add(self, values: Floats) -> None:
-        if len(values) > _PROBED_CELLS:
-            self.add(values[:_PROBED_CELLS])
-        if self._is_measured or not len(dotted := values[np.floor(values) < values]):
-            return
-        self._has_fractions = True
-        # A counter is short, and starts with no zero.
-        is_counter = np.floor(dotted * 10) > np.floor(dotted) * 10
-        self._is_measured = not (is_counter & (dotted.round(_COUNTER_DIGITS) == dotted)).all()
-
-    @property
-    def allows_ids(self) -> bool:
-        return self._has_fractions and not self._is_measured
+_PROBED_CELLS, _MOST_STRAYS = 1_024, 20
+_IS_DIGIT = np.array([bytes([byte]).isdigit() for byte in range(256)])
 
 
-def would_merge(texts: Callable[[], Iterable[pa.Array]]) -> bool:
-    """Whether a fraction is written both with and without closing zeros."""
-    padded = [own.filter(pc.match_substring_regex(own, r"\.\d*[1-9]0+$")) for own in texts()]
-    shortened = pc.utf8_rtrim(pc.unique(pa.chunked_array(padded)), "0")
-    return len(shortened) > 0 and any(pc.is_in(own, shortened).true_count for own in texts())
+def may_be_ids(values: Floats) -> bool:
+    """No count starts with 0, as a tenth of the fractions of finer measurements do."""
+    top = values[:_PROBED_CELLS]
+    strays = top[(np.floor(top) < top) & (np.floor(top * 10) == np.floor(top) * 10)]
+    return len(set(strays.tolist())) <= _MOST_STRAYS and bool((np.floor(values) < values).any())
+
+
+def columns_with_tens(lines: pa.Buffer, delimiter: str) -> set[int]:
+    """Those that hold a fraction among .10, .20, … .90, if no cell holds the delimiter."""
+    text = np.frombuffer(lines, np.uint8)
+    zeros = np.flatnonzero((text[:-2] == ord(".")) & (text[2:] == ord("0"))) + 2
+    goes_on = _IS_DIGIT[text.take(zeros + 1, mode="clip")] & (zeros + 1 < len(text))
+    if not len(zeros := zeros[_IS_DIGIT[tens := text[zeros - 1]] & (tens != ord("0")) & ~goes_on]):
+        return set()
+    starts = np.append(0, np.flatnonzero((text == ord("\n")) | (text == ord("\r"))))
+    edges = np.flatnonzero(text == ord(delimiter))
+    places = edges.searchsorted(zeros) - edges.searchsorted(starts[starts.searchsorted(zeros) - 1])
+    return set(np.unique(places).tolist())
+
+
+def padded_among(texts: pa.Array, values: Floats) -> pa.Array:
+    """The distinct texts of those fractions that end in 0."""
+    ends_in_zero = pc.ends_with(texts, "0").fill_null(False).to_numpy(zero_copy_only=False)
+    return pc.unique(texts.filter(ends_in_zero & (np.floor(values) < values)))
+
+
+def are_counted(padded: Sequence[str], column: Iterable[pa.Array]) -> bool:
+    if not (wanted := [own for text in padded for own in companions_of(text)]):
+        return False
+    sought, found = pa.array(wanted), set(padded)
+    for texts in column:
+        found.update(pc.unique(texts.filter(pc.is_in(texts, sought))).to_pylist())
+    return Vocabulary(list(found)).counted_id is not None

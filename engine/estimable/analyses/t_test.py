@@ -195,7 +195,7 @@ def _pairs(
         frame = complete_rows(data, names, {}, context)
         return names, frame.numbers(names[0]), frame.numbers(names[1])
     assert request.group is not None and request.subject is not None
-    declared = {request.group: request.declared_levels(request.group), request.subject: None}
+    declared = {name: request.declared_levels(name) for name in (request.group, request.subject)}
     frame = drop_unused_levels(complete_rows(data, [request.measured], declared, context), context)
     group, subject = frame.factors[request.group], frame.factors[request.subject]
     levels = list(group.levels)

@@ -24,7 +24,7 @@ SHORTENED_BELOW = 1e15
 
 _NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?)"
 _MEASUREMENT = re.compile(rf"\s*(?:([<>≤≥])=?\s*)?({_NUMBER})\s*", re.IGNORECASE)
-_PADDED_FRACTION = re.compile(r"([0-9]+)\.([1-9][0-9]{0,2}0)")
+_TENTH_ID = re.compile(r"([0-9]+)\.([1-9]0)")
 _SIDES = {None: 0, "<": -1, "≤": -1, ">": 1, "≥": 1}
 _EXACT_INTEGERS = 2**53
 _SHARED_TEXTS = 64
@@ -78,11 +78,12 @@ class Vocabulary:
 
     @cached_property
     def counted_id(self) -> str | None:
-        """A respelling that looks like a step of a count: 1.10 with 1.9 or 1.11 beside it."""
+        """A respelling that looks like a step of a count: 1.10, beside 1.1 and 1.9 or 1.11."""
         known = set(self.texts) if self.respellings else ()
-        for match in filter(None, map(_PADDED_FRACTION.fullmatch, self.respellings)):
-            if any(f"{match[1]}.{int(match[2]) + step}" in known for step in (-1, 1)):
-                return match[0]
+        for text in self.respellings:
+            found = [own in known for own in companions_of(text)]
+            if found and found[0] and any(found[1:]):
+                return text
         return None
 
     @cached_property
@@ -182,6 +183,13 @@ def column_of(name: str, cells: Sequence[Any], from_file: bool = False) -> Colum
     code = {None: MISSING, "": MISSING} | {text: i for i, text in enumerate(texts)}
     codes = np.fromiter(map(code.__getitem__, cells), dtype=np.int32, count=len(cells))
     return TextColumn(codes, vocabulary, from_file=from_file)
+
+
+def companions_of(text: str) -> list[str]:
+    """For an id such as 1.20: the 1.2 that it could be taken for, then 1.19 and 1.21."""
+    if not (match := _TENTH_ID.fullmatch(text)):
+        return []
+    return [text[:-1], *(f"{match[1]}.{int(match[2]) + step}" for step in (-1, 1))]
 
 
 def _holds_long_ids(cells: Sequence[Any]) -> bool:

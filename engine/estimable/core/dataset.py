@@ -115,7 +115,7 @@ class Dataset:
         column = self.columns[name]
         if isinstance(column, NumberColumn) or not self._mostly_numeric(column):
             return []
-        return [] if _respellings(levels or ()) else column.vocabulary.respellings
+        return [] if respellings_of(levels or ()) else column.vocabulary.respellings
 
     def labels(self, name: str) -> list[str | None]:
         """Each row's text, without the cost of ordering levels."""
@@ -208,8 +208,10 @@ class Dataset:
         texts, (values, sides) = column.vocabulary.texts, column.vocabulary.measurements
         numeric = self._mostly_numeric(column)
         used = ~self._marked(column, as_numbers=numeric)
+        kept_apart = respellings_of(declared) if numeric and declared else []
         if numeric and declared:
-            used |= column.vocabulary.among(set(FILE_MARKS).intersection(declared))
+            spelled = set(kept_apart).difference(map(level_name, self.missing))
+            used |= column.vocabulary.among(set(FILE_MARKS).intersection(declared) | spelled)
         if not column.categorical:
             used &= column.counts > 0
         if column.from_file and not column.categorical:
@@ -218,9 +220,9 @@ class Dataset:
         if not numeric and (column.categorical or not sort):
             kept = np.where(used, used.cumsum() - 1, MISSING)
             return Factor(column.codes, ()).recode(kept, list(compress(texts, used.tolist())))
-        if numeric and not declared:
+        by_value = numeric and not kept_apart
+        if by_value and all(isinstance(level, str) for level in declared):
             _refuse_counted_ids(name, column.vocabulary)
-        by_value = numeric and not _respellings(declared)
         names: dict[int, str] = {}
         order: dict[str, tuple[int, float, object]] = {}
         for i in np.flatnonzero(used).tolist():
@@ -268,7 +270,7 @@ class Dataset:
         return declared
 
 
-def _respellings(declared: Sequence[Level]) -> list[str]:
+def respellings_of(declared: Sequence[Level]) -> list[str]:
     """10.0 and 10 are one dose, unless both are declared, as the ids 1.1 and 1.10 may be."""
     texts = dict.fromkeys(level for level in declared if isinstance(level, str))
     return Vocabulary(list(texts)).respellings
@@ -278,14 +280,15 @@ def _refuse_counted_ids(name: str, vocabulary: Vocabulary) -> None:
     if padded := vocabulary.counted_id:
         raise Refusal(
             "ambiguous_variable",
-            f"In column {quote(name)}, {quote(padded)} and {quote(padded.rstrip('0'))} may be two "
-            "ids or one number. List the factor's `levels` in `factors`: as text and with both to "
-            "keep them apart, or as numbers to pool them. Or put a letter before each id.",
+            f"In column {quote(name)}, {quote(padded)} and {quote(padded[:-1])} may be two ids "
+            "or one number. Put a letter before each id, or write the number in one way. Beside a "
+            "`formula`, the column's `levels` in `factors` can say it too: as text, with both, to "
+            "keep them apart, or as numbers to pool them.",
         )
 
 
 def _refuse_lost_spellings(name: str, numbers: Factor, declared: Sequence[Level]) -> None:
-    if alike := [text for text in _respellings(declared) if find_level(text, numbers.levels)]:
+    if alike := [text for text in respellings_of(declared) if find_level(text, numbers.levels)]:
         raise Refusal(
             "invalid_request",
             f"Column {quote(name)} was read as numbers, so it cannot tell apart the `levels` "

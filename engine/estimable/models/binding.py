@@ -8,9 +8,9 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.columns import TextColumn
 from estimable.core.context import Context
-from estimable.core.dataset import SUMMARY_COLUMNS, Dataset
+from estimable.core.dataset import SUMMARY_COLUMNS, Dataset, respellings_of
 from estimable.core.errors import Refusal, listing, quote, unknown_column
-from estimable.core.factor import Factor, level_name
+from estimable.core.factor import Factor, Level, level_name
 from estimable.core.frame import Frame, complete_rows, drop_unused_levels
 from estimable.design.expressions import columns_in
 from estimable.design.formula import Formula, Variable
@@ -55,6 +55,8 @@ def new_rows(model: Model, data: Dataset, context: Context) -> Frame:
     if weights is not None and weights in data.columns:
         numbers.append(weights)
     levels = {name: known[name] for name in known if name not in computed}
+    for name, fitted in levels.items():
+        _refuse_unfitted_spellings(name, fitted, model.options.declared_levels(name) or [], data)
     frame = complete_rows(data, dict.fromkeys(numbers), levels, context)
     factors = dict(_with_computed_factors(frame, computed).factors)
     for name in computed:
@@ -62,8 +64,19 @@ def new_rows(model: Model, data: Dataset, context: Context) -> Frame:
         factors[name] = factors[name].recode(codes, known[name])
     groups = {name: own.levels for term in given for name, own in term.cells.factors.items()}
     for name in groups.keys() - factors.keys():
-        factors[name] = data.as_found(name, groups[name]).take(frame.places())
+        spelled = model.options.declared_levels(name) or groups[name]
+        factors[name] = data.as_found(name, spelled).take(frame.places())
     return replace(frame, factors=factors)
+
+
+def _refuse_unfitted_spellings(
+    name: str, fitted: Sequence[str], declared: Sequence[Level], data: Dataset
+) -> None:
+    """The id 1.10 is not 1.1, even if no fitted row has it."""
+    if unused := set(respellings_of(declared)).difference(fitted):
+        for level in sorted(unused.intersection(data.as_found(name, declared).levels)):
+            detail = f"No fitted row has the level {quote(level)} of {quote(name)}. Leave it out."
+            raise Refusal("unknown_level", detail)
 
 
 def _with_computed_factors(frame: Frame, computed: Mapping[str, Covariate]) -> Frame:
