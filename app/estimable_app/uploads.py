@@ -124,16 +124,23 @@ def _parse(upload: Upload, settings: Settings, owner: str) -> tuple[Contents, Or
         path.write_bytes(content)
         digest = sha256(content).hexdigest()
     with ThreadPoolExecutor(1) as aside:
-        flushed = aside.submit(flush, path)  # the disk works while the file is parsed
+        flushes = []
+
+        def flush_aside(part: Path) -> None:
+            """The disk works while the rest is parsed and written."""
+            flushes.append(aside.submit(flush, part))
+
+        flush_aside(path)
         if source is None:
             original = File(path, lambda: upload.draft, owner)
             with open_file(original, options, settings, "max_unpacked_bytes") as opened:
-                write_file(opened, upload.draft)
+                write_file(opened, upload.draft, flush_aside)
             contents = opened.contents
         else:
             form = next(name for name, value in source if value is not None)
             contents = write_inline(source.inline(), form, upload.draft, settings)
-    flushed.result()
+    for flushed in flushes:
+        flushed.result()
     return contents, Original(upload.name, digest, fields.expires_in)
 
 

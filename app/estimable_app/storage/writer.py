@@ -1,6 +1,6 @@
 """Files and inline data, written in the stored form."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -25,9 +25,12 @@ _WIDE_CODES = np.dtype("<i4")
 _BLOCK_ROWS = 2**20
 _LISTED_LEVELS = 1_000
 
+_OnFull = Callable[[Path], None]
+"""Told of each segment that is complete while others are yet to be written."""
 
-def write_file(file: OpenedFile, folder: Path) -> None:
-    with closing(_Writer(folder, file.contents.rows)) as writer:
+
+def write_file(file: OpenedFile, folder: Path, on_full: _OnFull | None = None) -> None:
+    with closing(_Writer(folder, file.contents.rows, on_full)) as writer:
         for place, name in enumerate(file.spool.names):
             try:
                 _write_column(writer, name, file.coder(place))
@@ -79,8 +82,8 @@ def _levels(name: str, vocabulary: Vocabulary, categorical: bool) -> list[str]:
 class _Writer:
     """A column whose chunks raise leaves nothing behind: the next one starts where it did."""
 
-    def __init__(self, folder: Path, rows: int) -> None:
-        self._folder, self._rows = folder, rows
+    def __init__(self, folder: Path, rows: int, on_full: _OnFull | None = None) -> None:
+        self._folder, self._rows, self._on_full = folder, rows, on_full
         self._entries: list[Entry] = []
         self._segment, self._end = 0, 0
         self._file = (folder / segment_name(0)).open("w+b")
@@ -123,6 +126,8 @@ class _Writer:
         if self._end >= SEGMENT_BYTES:
             with self._file:
                 self._file.truncate(self._end)
+            if self._on_full:
+                self._on_full(Path(self._file.name))
             self._segment, self._end = self._segment + 1, 0
             self._file = (self._folder / segment_name(self._segment)).open("w+b")
         return self._file.seek(self._end + -self._end % _ALIGNMENT)
