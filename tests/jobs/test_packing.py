@@ -127,6 +127,6 @@ def test_what_another_process_parses_or_renders_is_the_same(client, monkeypatch)
 
     here = exchange()
     monkeypatch.setattr(uploads, "LONG_JSON_BYTES", 0)
-    monkeypatch.setattr(responses, "_cells", lambda _: 10**9)
+    monkeypatch.setattr(responses, "_cells", lambda *_: 10**9)
     monkeypatch.setattr(responses, "_LARGE_BYTES", 0)
     assert exchange() == here
