@@ -1,4 +1,4 @@
-"""The triangle of a factor's cells, which comes by updates, against a plain QR."""
+"""The triangle of a factor's cells, which comes by updates, against identities."""
 
 from unittest.mock import Mock
 

@@ -1,4 +1,4 @@
-"""The plots 1.1 and 1.10 never pool unnoticed, however they arrive."""
+"""Plots that are counted from 1.1 to 1.12, in each kind of file that keeps their spelling."""
 
 import json
 

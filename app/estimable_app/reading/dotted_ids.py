@@ -28,11 +28,14 @@ def columns_with_tens(lines: pa.Buffer, delimiter: str) -> set[int]:
     text = np.frombuffer(lines, np.uint8)
     zeros = np.flatnonzero((text[:-2] == ord(".")) & (text[2:] == ord("0"))) + 2
     goes_on = _IS_DIGIT[text.take(zeros + 1, mode="clip")] & (zeros + 1 < len(text))
-    if not len(zeros := zeros[_IS_DIGIT[tens := text[zeros - 1]] & (tens != ord("0")) & ~goes_on]):
+    tens = text[zeros - 1]
+    zeros = zeros[_IS_DIGIT[tens] & (tens != ord("0")) & ~goes_on]
+    if not len(zeros):
         return set()
-    starts = np.append(0, np.flatnonzero((text == ord("\n")) | (text == ord("\r"))))
-    edges = np.flatnonzero(text == ord(delimiter))
-    places = edges.searchsorted(zeros) - edges.searchsorted(starts[starts.searchsorted(zeros) - 1])
+    breaks = np.append(0, np.flatnonzero((text == ord("\n")) | (text == ord("\r"))))
+    line_starts = breaks[breaks.searchsorted(zeros) - 1]
+    delimiters = np.flatnonzero(text == ord(delimiter))
+    places = delimiters.searchsorted(zeros) - delimiters.searchsorted(line_starts)
     return set(np.unique(places).tolist())
 
 

@@ -208,8 +208,9 @@ class Dataset:
         texts, (values, sides) = column.vocabulary.texts, column.vocabulary.measurements
         numeric = self._mostly_numeric(column)
         used = ~self._marked(column, as_numbers=numeric)
-        kept_apart = respellings_of(declared) if numeric and declared else []
+        kept_apart: list[str] = []
         if numeric and declared:
+            kept_apart = respellings_of(declared)
             spelled = set(kept_apart).difference(map(level_name, self.missing))
             used |= column.vocabulary.among(set(FILE_MARKS).intersection(declared) | spelled)
         if not column.categorical:

@@ -73,10 +73,10 @@ def _refuse_unfitted_spellings(
     name: str, fitted: Sequence[str], declared: Sequence[Level], data: Dataset
 ) -> None:
     """The id 1.10 is not 1.1, even if no fitted row has it."""
-    if unused := set(respellings_of(declared)).difference(fitted):
-        for level in sorted(unused.intersection(data.as_found(name, declared).levels)):
-            detail = f"No fitted row has the level {quote(level)} of {quote(name)}. Leave it out."
-            raise Refusal("unknown_level", detail)
+    unused = set(respellings_of(declared)).difference(fitted)
+    if unused and (asked := unused.intersection(data.as_found(name, declared).levels)):
+        detail = f"No fitted row has the level {quote(min(asked))} of {quote(name)}. Leave it out."
+        raise Refusal("unknown_level", detail)
 
 
 def _with_computed_factors(frame: Frame, computed: Mapping[str, Covariate]) -> Frame:
