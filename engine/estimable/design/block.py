@@ -1,11 +1,17 @@
 """Products with the design matrix, a block of rows at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from estimable.core.arrays import Floats
+from estimable.core.factor import Factor
 from estimable.core.frame import Frame
 from estimable.design.design import Design
 from estimable.numerics.blocks import join_blocks, row_blocks
+
+WIDE = 64
+"""With more columns of factors than this, working on their codes is quicker than BLAS on all."""
 
 
 class DesignBlock:
@@ -45,3 +51,40 @@ def linear_predictor(design: Design, frame: Frame, coefficients: Floats) -> Floa
         return DesignBlock(design, frame.block(rows)).times(coefficients)
 
     return join_blocks(of_block, design_blocks(design, frame.n_rows))
+
+
+def has_wide_factors(design: Design) -> bool:
+    return design.width > WIDE and design.width - design.parts.rest.width > WIDE
+
+
+def times_matrix(design: Design, right: Floats) -> Callable[[Frame], Floats]:
+    """X·right on some rows, transposed."""
+    if not has_wide_factors(design):
+        return lambda frame: right.T @ design.encode(frame)
+    lone, rest, places = design.parts
+    by_level = {f: m.T @ right[term.columns] for term in lone for f, m in term.matrices.items()}
+
+    def product(frame: Frame) -> Floats:
+        total = rest.encode(frame).T @ right[places]
+        for factor, rows in by_level.items():
+            total += rows[factor.read(frame)]
+        return total.T
+
+    return product
+
+
+def column_sums(design: Design, frame: Frame, values: Floats, groups: Factor) -> Floats:
+    """(columns, groups): X'·values within each group of rows."""
+    (lone, rest, places), count = design.parts, len(groups.levels)
+    sums, codes = np.zeros((design.width, count)), groups.codes.astype(np.intp)
+    for rows in design_blocks(design, frame.n_rows):
+        scores = rest.encode(frame.block(rows)) * values[rows]
+        for place, column in zip(places, scores, strict=True):
+            np.add.at(sums[place], codes[rows], column)
+    for term in lone:
+        for factor, matrix in term.matrices.items():
+            cells = np.bincount(
+                codes * factor.size + factor.read(frame), values, count * factor.size
+            )
+            np.matmul(matrix, cells.reshape(count, -1).T, out=sums[term.columns])
+    return sums

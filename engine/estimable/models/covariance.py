@@ -1,6 +1,7 @@
 """The covariance of the estimates: classical, robust to unequal variances, or clustered."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,12 +12,14 @@ from estimable.core.errors import Refusal, quote
 from estimable.core.frame import Frame
 from estimable.core.memo import Memo
 from estimable.core.records import record
+from estimable.design.block import column_sums, has_wide_factors, times_matrix
 from estimable.design.design import Design
 from estimable.models.model import Model
+from estimable.models.reduction import design_columns, triangle_for
 from estimable.models.request import Clustered
-from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, row_blocks
 from estimable.numerics.least_squares import Solution
-from estimable.numerics.triangle import reduce_rows, row_norms
+from estimable.numerics.triangle import Columns, reduce_rows, row_norms, triangle_of, weighted
 
 FULL_LEVERAGE = 1 - 1e-10
 
@@ -56,17 +59,22 @@ class Units(NamedTuple):
     """Times the root of the weight. For a cell, the root of its rows' sum of squares."""
     counts: Floats | None = None
 
-    def basis(self, design: Design, solution: Solution, rows: slice) -> Floats:
+    @property
+    def pulls(self) -> Floats:
+        """Times a row of X, its score."""
+        return self.residuals if self.weights is None else self.residuals * np.sqrt(self.weights)
+
+    def basis(self, design: Design, solution: Solution) -> Columns:
         """(rank, units): the rows of Q, whose squared lengths are the leverages."""
-        basis = solution.inverse.T @ design.encode(self.frame.block(rows))
-        return basis if self.weights is None else basis * np.sqrt(self.weights[rows])
+        product = times_matrix(design, solution.inverse)
+        return weighted(lambda rows: product(self.frame.block(rows)), self.weights)
 
     def leverage(self, design: Design, solution: Solution) -> Floats:
-        parts = map_blocks(
-            lambda rows: row_norms(self.basis(design, solution, rows).T) ** 2,
+        basis, blocks = (
+            self.basis(design, solution),
             row_blocks(self.frame.n_rows, 2 * design.width),
         )
-        return np.concatenate(parts)
+        return join_blocks(lambda rows: row_norms(basis(rows).T) ** 2, blocks)
 
 
 def robust_covariance(
@@ -99,20 +107,40 @@ def robust_covariance(
 def _row_meat(
     model: Model, solution: Solution, units: Units, power: float
 ) -> tuple[Floats, Floats | None]:
+    design, n_units = model.design, units.frame.n_rows
+    basis_of = units.basis(design, solution)
     fully_fitted: dict[int, Floats] = {}
 
-    def scores(rows: slice) -> Floats:
-        basis, residuals = units.basis(model.design, solution, rows), units.residuals[rows]
-        if power:
-            leverage = np.einsum("ij,ij->j", basis, basis)
-            full = leverage > FULL_LEVERAGE
-            fully_fitted[rows.start] = basis[:, full]
-            residuals = np.where(full, 0, residuals / (1 - leverage) ** power)
-        return basis * residuals
+    def adjusted(rows: slice, basis: Floats) -> Floats:
+        if not power:
+            return units.residuals[rows]
+        leverage = np.einsum("ij,ij->j", basis, basis)
+        full = leverage > FULL_LEVERAGE
+        fully_fitted[rows.start] = basis[:, full]
+        return np.where(full, 0, units.residuals[rows] / (1 - leverage) ** power)
 
-    meat = reduce_rows(scores, units.frame.n_rows, solution.rank)
+    def scores(rows: slice) -> Floats:
+        basis = basis_of(rows)
+        return basis * adjusted(rows, basis)
+
+    if has_wide_factors(design):
+        residuals, blocks = units.residuals, row_blocks(n_units, design.width)
+        if power:
+            residuals = join_blocks(lambda rows: adjusted(rows, basis_of(rows)), blocks)
+        meat = _through_weights(model, solution, units._replace(residuals=residuals))
+    else:
+        meat = reduce_rows(scores, n_units, solution.rank)
     directions = [part for _, part in sorted(fully_fitted.items()) if part.size]
     return meat, solution.inverse @ np.hstack(directions) if directions else None
+
+
+def _through_weights(model: Model, solution: Solution, units: Units) -> Floats:
+    """The meat is the design's cross-product under other weights, which has quicker routes."""
+    design, pulls = replace(model.design, offsets=()), units.pulls
+    size = np.abs(pulls).max() or 1.0
+    y, weights = np.zeros(len(pulls)), (pulls / size) ** 2
+    triangle = triangle_for(replace(model, frame=units.frame, design=design, y=y, weights=weights))
+    return triangle_of(triangle[:, design_columns(design)] @ (size * solution.inverse))
 
 
 def _cluster_meat(model: Model, solution: Solution, units: Units, name: str) -> tuple[Floats, int]:
@@ -123,13 +151,7 @@ def _cluster_meat(model: Model, solution: Solution, units: Units, name: str) -> 
             f"{quote(name)} has a single cluster. Clustered errors need two or more, and many to "
             "be reliable.",
         )
-    pulls = units.residuals if units.weights is None else units.residuals * np.sqrt(units.weights)
     limits.CLUSTER_SUMS.check(width * count)
-    sums = np.zeros((width, count))
-    for rows in row_blocks(model.frame.n_rows, width):
-        codes = clusters.codes[rows].astype(np.intp)
-        scores = model.design.encode(model.frame.block(rows)) * pulls[rows]
-        for total, column in zip(sums, scores, strict=True):
-            np.add.at(total, codes, column)
+    sums = column_sums(model.design, model.frame, units.pulls, clusters)
     meat = reduce_rows(lambda rows: solution.inverse.T @ sums[:, rows], count, solution.rank)
     return meat[:count], count

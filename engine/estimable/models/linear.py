@@ -112,7 +112,7 @@ class LinearFit(Fit):
 
     def row_basis(self) -> Floats:
         """(rank, rows): the weighted design's columns, orthonormal, and held whole."""
-        return self.row_units().basis(self.design, self.solution, slice(0, self.model.n))
+        return self.row_units().basis(self.design, self.solution)(slice(0, self.model.n))
 
     def _split_intercept(self) -> tuple[float, Floats]:
         slopes = self.solution.coefficients.copy()

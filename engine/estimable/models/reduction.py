@@ -1,23 +1,28 @@
 """The triangle of [1, X, y], by the cheapest route. X itself is never held whole."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from math import isfinite
-from operator import iadd
+from typing import NamedTuple
 
 import numpy as np
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
-from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, columns_of
+from estimable.design.block import WIDE
+from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, Term, columns_of
 from estimable.design.predictors import Categorical
 from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
 from estimable.models.model import Model
-from estimable.numerics.blocks import reduce_blocks, row_blocks
-from estimable.numerics.triangle import reduce_rows, with_rows
+from estimable.numerics.blocks import large_product
+from estimable.numerics.indicators import Indicators
+from estimable.numerics.triangle import Columns, reduce_rows, triangle_of, weighted, with_rows
 
-_Columns = Callable[[slice], Floats]
+_Shifted = tuple[Floats, Floats]
+"""A triangle, and what was taken from each of its columns."""
 
+_CELLS_PER_LEVEL = 4
+_PER_MARGIN, _PER_PAIR = 400, 30  # a row's work, in the multiplications that BLAS does meanwhile
 _SAMPLE_ROWS = 15
 _WEIGHTLESS = 1e-10
 _SMALLEST = 1e-140
@@ -27,13 +32,15 @@ def triangle_for(model: Model) -> Floats:
     """Columns are shifted to near zero on the way, so that a large mean costs no digits."""
     design = model.design
     spared = sum(term.width for term in design.terms if not term.has_covariate)
-    if not design.covariates:
+    if spared > WIDE and (found := _through_margins(model, spared)):
+        triangle, shift = found
+    elif not design.covariates:
         triangle, shift = _of_factors(model)
     elif spared > COLUMNS_SPARED and model.cells.count * ROWS_PER_CELL < model.frame.n_rows:
         triangle, shift = _through_cells(model)
     else:
         columns, shift = _shifted_rows(model, design)
-        triangle = reduce_rows(_weighted(columns, model.weights), model.frame.n_rows, len(shift))
+        triangle = reduce_rows(weighted(columns, model.weights), model.frame.n_rows, len(shift))
     triangle[0] += triangle[0, 0] * shift
     sizes = np.abs(triangle[:, :-1]).max(axis=0).tolist()
     if not isfinite(np.vdot(triangle, triangle)) or min(filter(None, sizes), default=1) < _SMALLEST:
@@ -51,57 +58,102 @@ def design_columns(design: Design) -> range:
     return range(first, first + design.width)
 
 
-def _of_factors(model: Model) -> tuple[Floats, Floats]:
+def _of_factors(model: Model) -> _Shifted:
     groups = model.groups
     shift = np.zeros(design_columns(model.design).stop + 1)
     filled, fullest = groups.weight > 0, groups.weight.argmax()
     shift[-1] = groups.rough_mean[fullest] if filled[fullest] else 0
     means = np.where(filled, groups.mean_from(shift[-1]), 0)[None]
-    triangle = _between_cells(model, model.design, [-1], means, groups.weight)
+    triangle = _between_cells(model, [-1], means, groups.weight)
     triangle[-1, -1] = np.sqrt(triangle[-1, -1] ** 2 + groups.sum_sq[filled].sum())
     return triangle, shift
 
 
-def _through_cells(model: Model) -> tuple[Floats, Floats]:
-    """Scatter splits into that between cell means, and that of the varying columns about them."""
-    design, cells, n_rows = model.design, model.cells, model.frame.n_rows
-    slopes = [term for term in design.terms if term.has_covariate]
-    columns, own_shift = _shifted_rows(model, design.subset(slopes))
-    places = [*(design_columns(design)[column] for column in columns_of(slopes)), -1]
+class _Varying(NamedTuple):
+    """The constant, the columns with a covariate, and y: all that varies within a cell."""
 
-    def cell_sums(rows: slice) -> Floats:
-        block = columns(rows) if model.weights is None else columns(rows) * model.weights[rows]
-        return np.array([np.bincount(cells.codes[rows], c, cells.count) for c in block], np.float64)
+    columns: Columns
+    shift: Floats
+    places: list[int]
+    """In the triangle, of all but the constant."""
 
-    sums = reduce_blocks(cell_sums, iadd, row_blocks(n_rows, len(own_shift)))
+    @classmethod
+    def of(cls, model: Model) -> "_Varying":
+        slopes = [term for term in model.design.terms if term.has_covariate]
+        places = [design_columns(model.design)[column] for column in columns_of(slopes)]
+        return cls(*_shifted_rows(model, model.design.subset(slopes)), [*places, -1])
+
+    def without_constant(self, rows: slice) -> Floats:
+        return self.columns(rows)[1:]
+
+    def joined(self, between: Floats, indicators: Indicators, effects: Floats) -> _Shifted:
+        """Scatter splits into that of the levels' effects, and that of the rows about them."""
+        deviations = weighted(indicators.less(self.without_constant, effects), indicators.weights)
+        within, shift = np.zeros((len(self.places), len(between))), np.zeros(len(between))
+        within[:, self.places] = reduce_rows(deviations, indicators.n_rows, len(self.places))
+        shift[self.places] = self.shift[1:]
+        return with_rows(between, within), shift
+
+
+def _through_cells(model: Model) -> _Shifted:
+    varying, indicators = _Varying.of(model), Indicators([model.cells], model.weights)
+    sums = indicators.totals(varying.columns, len(varying.shift))
     weight, means = sums[0], np.nan_to_num(sums[1:] / sums[0])
-
-    def deviations(rows: slice) -> Floats:
-        block = columns(rows)[1:]
-        block -= means.take(cells.codes[rows], axis=1)
-        return block
-
-    between = _between_cells(model, design, places, means, weight)
-    within, shift = np.zeros((len(places), len(between))), np.zeros(len(between))
-    within[:, places] = reduce_rows(_weighted(deviations, model.weights), n_rows, len(places))
-    shift[places] = own_shift[1:]
-    return with_rows(between, within), shift
+    return varying.joined(_between_cells(model, varying.places, means, weight), indicators, means)
 
 
-def _between_cells(
-    model: Model, design: Design, places: list[int], means: Floats, weight: Floats
-) -> Floats:
+def _through_margins(model: Model, spared: int) -> _Shifted | None:
+    """For wide factors that cross, whose cells are far more than their levels."""
+    design = model.design
+    if model.frame.is_summary or model.cells.count < _CELLS_PER_LEVEL * spared:
+        return None
+    margins = _margins(design)
+    per_row = _PER_MARGIN * len(margins) + _PER_PAIR * len(margins) ** 2
+    if model.cells.count * spared**2 < per_row * model.frame.n_rows:
+        return None
+    groupings = [model.frame.cells(f.name for f in margin) for margin in margins]
+    if model.cells.count < _CELLS_PER_LEVEL * sum(cells.count for cells in groupings):
+        return None
+    varying, indicators = _Varying.of(model), Indicators(groupings, model.weights)
+    if not (found := indicators.project(varying.without_constant, len(varying.places))):
+        return None
+    coded = []
+    for cells, terms in zip(groupings, margins.values(), strict=True):
+        coded.append(_factor_columns(design, terms, Frame.of(cells.count, {}, cells.factors)))
+        coded[-1][0] = len(coded) == 1  # any one margin's levels add up to the constant
+    levels = np.hstack(coded)
+    levels[varying.places] = found.effects
+    between = triangle_of(large_product(levels, found.root.T).T)
+    return varying.joined(between, indicators, found.effects)
+
+
+def _margins(design: Design) -> dict[tuple[Categorical, ...], list[Term]]:
+    """The factors of each term that no other contains, with the terms that their cells span."""
+    margins: dict[tuple[Categorical, ...], list[Term]] = {}
+    for term in sorted(design.terms, key=lambda term: -len(term.predictors)):
+        if not term.has_covariate:
+            wider = (margin for margin in margins if term.members.issubset(margin))
+            margins.setdefault(next(wider, term.factors), []).append(term)
+    return margins
+
+
+def _factor_columns(design: Design, terms: Sequence[Term], cells: Frame) -> Floats:
+    """In the triangle's order: the constant and these terms, and 0 for all else."""
+    readings = {factor: factor.read(cells) for term in terms for factor in term.factors}
+    block = np.zeros((design_columns(design).stop + 1, cells.n_rows))
+    block[0] = 1
+    for term in terms:
+        block[design_columns(design).start :][term.columns] = term.encode(readings)
+    return block
+
+
+def _between_cells(model: Model, places: list[int], means: Floats, weight: Floats) -> Floats:
     """A row per cell: the factors' own columns, and at `places` the other columns' means."""
-    first, width = int(not design.has_intercept), design_columns(design).stop + 1
+    design = model.design
 
     def encoded(rows: slice) -> Floats:
-        cells = model.cell_frame.block(rows)
-        readings = {p: p.read(cells) for p in design.predictors if isinstance(p, Categorical)}
-        block = np.ones((width, cells.n_rows))
-        for term in design.terms:
-            if not term.has_covariate:
-                block[first:][term.columns] = term.encode(readings)
-        return block
+        terms = [term for term in design.terms if not term.has_covariate]
+        return _factor_columns(design, terms, model.cell_frame.block(rows))
 
     def columns(rows: slice) -> Floats:
         is_full = len(weight) == design.n_cells <= SHARED_WIDTH
@@ -109,10 +161,10 @@ def _between_cells(
         block[places] = means[:, rows]
         return block
 
-    return reduce_rows(_weighted(columns, weight), len(weight), width)
+    return reduce_rows(weighted(columns, weight), len(weight), design_columns(design).stop + 1)
 
 
-def _shifted_rows(model: Model, design: Design) -> tuple[_Columns, Floats]:
+def _shifted_rows(model: Model, design: Design) -> tuple[Columns, Floats]:
     place = design_columns(design)
 
     def shifted(frame: Frame, target: Floats, shift: Floats | None = None) -> Floats:
@@ -145,15 +197,3 @@ def _typical_rows(model: Model) -> Ints:
         if weights[:_SAMPLE_ROWS].min() < least:
             return np.flatnonzero(weights >= least)[:_SAMPLE_ROWS]
     return np.arange(min(model.frame.n_rows, _SAMPLE_ROWS))
-
-
-def _weighted(columns: _Columns, weights: Floats | None) -> _Columns:
-    if weights is None:
-        return columns
-
-    def scaled(rows: slice) -> Floats:
-        block = columns(rows)
-        block *= np.sqrt(weights[rows])
-        return block
-
-    return scaled

@@ -9,14 +9,14 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
-from estimable.core.records import record
+from estimable.core.records import cached_property, record
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Predictor
 from estimable.models.covariance import FULL_LEVERAGE, Covariance, robust_covariance
 from estimable.models.fit import Fit, Test
 from estimable.models.linear import LinearFit, require_linear
 from estimable.numerics.blocks import map_blocks, row_blocks
-from estimable.numerics.triangle import back_solve, triangle_of
+from estimable.numerics.triangle import Columns, back_solve, triangle_of
 
 
 def with_unequal_variances(fit: Fit, shown: Collection[Predictor], purpose: str) -> Fit:
@@ -106,6 +106,10 @@ class _BellMcCaffrey(LinearFit):
         df_error = q * (q + 1) / float(total) - q + 1
         return Test(wald.f * df_error / (df_error + q - 1) if df_error > 0 else nan, q, df_error)
 
+    @cached_property
+    def _basis(self) -> Columns:
+        return self.units().basis(self.design, self.solution)
+
     def _work(self, count: int) -> tuple[int, int]:
         """The products that `count` traces take: by the hat matrix H, and by Q'DQ."""
         n, rank = self.units().frame.n_rows, self.solution.rank
@@ -118,7 +122,7 @@ class _BellMcCaffrey(LinearFit):
 
         def on_rows(rows: slice) -> tuple[Floats, Floats, Floats]:
             """Q', the diagonals of D, and these rows' part of tr(D²) - 2·tr(H·D²)."""
-            basis = units.basis(self.design, self.solution, rows)
+            basis = self._basis(rows)
             leverage = np.einsum("ij,ij->j", basis, basis)
             counts = 1.0 if units.counts is None else units.counts[rows]
             d = (left @ basis) * (right @ basis)

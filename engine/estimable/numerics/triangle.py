@@ -17,6 +17,9 @@ _COLUMNS_PER_UPDATE, _MOST_UPDATES = 100, 10  # beyond these, a plain QR is fast
 _FEW_VALUES = 1_024
 _NARROW, _NARROW_WITH_KERNELS, _STRIP_ROWS = 12, 32, 256
 
+Columns = Callable[[slice], Floats]
+"""A tall matrix that never exists whole: it gives a new block of rows at a time, transposed."""
+
 
 def triangle_of(matrix: Floats) -> Floats:
     """The square R of a QR, with zero rows where the matrix is short."""
@@ -64,14 +67,25 @@ def with_rows(triangle: Floats, rows: Floats) -> Floats:
     return joined
 
 
-def reduce_rows(columns_of: Callable[[slice], Floats], n_rows: int, width: int) -> Floats:
-    """The triangle of a matrix that never exists whole. `columns_of` gives a block, transposed."""
+def reduce_rows(columns_of: Columns, n_rows: int, width: int) -> Floats:
     blocks = row_blocks(n_rows, width, fewest=2 * width)
     if len(blocks) > 1:
         gram = reduce_blocks(lambda rows: _gram(columns_of(rows)), iadd, blocks)
         if (triangle := well_conditioned_root(gram)) is not None:
             return triangle
     return reduce_blocks(lambda rows: triangle_of(columns_of(rows).T), with_rows, blocks)
+
+
+def weighted(columns: Columns, weights: Floats | None) -> Columns:
+    if weights is None:
+        return columns
+
+    def scaled(rows: slice) -> Floats:
+        block = columns(rows)
+        block *= np.sqrt(weights[rows])
+        return block
+
+    return scaled
 
 
 def well_conditioned_root(gram: Floats) -> Floats | None:

@@ -42,7 +42,7 @@ class WeightedColumns:
         groups = summarize(ordinary.residuals, cells.codes, cells.count, model.weights)
         rows, roots = example_rows(cells.codes, cells.count), np.sqrt(groups.weight)
         units = Units(model.frame.take(rows), groups.weight, groups.mean * roots)
-        fixed = units.basis(model.design, ordinary.solution, slice(None)).T
+        fixed = units.basis(model.design, ordinary.solution)(slice(None)).T
         codes = [own[rows] for own in codes]
         return cls(roots, fixed, codes, sizes, units.residuals, float(groups.sum_sq.sum()))
 

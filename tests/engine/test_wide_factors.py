@@ -1,0 +1,119 @@
+"""Factors of many levels are worked on by their codes, with the results of their columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from estimable import analyse
+from estimable.design import block
+from estimable.models import reduction
+from estimable.numerics.indicators import Indicators
+
+ROBUST = ["HC0", "HC3", {"cluster": "firm"}]
+
+
+def panel(n=4_000):
+    """Unbalanced, with a rare reference level, and columns that the factors determine."""
+    rng = np.random.default_rng(3)
+    firm, week, shift = (
+        1 + rng.integers(69, size=n),
+        rng.integers(30, size=n),
+        rng.integers(3, size=n),
+    )
+    firm[:2] = 0
+    x, effect = rng.normal(size=n), rng.normal(size=70)[firm] + rng.normal(size=30)[week]
+    factors = {"firm": firm, "week": week, "shift": shift, "sector": firm // 10}
+    factors["season"] = week // 2 + 15 * (firm >= 35)  # no season links the two halves
+    return pd.DataFrame(
+        {name: [f"{name}{c}" for c in own] for name, own in factors.items()}
+    ).assign(
+        x=x,
+        age=1990 + firm**2 / 70,
+        w=rng.uniform(0.1, 9, n),
+        y=effect + x + rng.normal(size=n) * (1 + shift),
+        count=rng.poisson(np.exp(effect / 2)) * (firm != 5),
+    )
+
+
+@pytest.fixture
+def projections(monkeypatch):
+    found, project = [], Indicators.project
+    monkeypatch.setattr(Indicators, "project", lambda *a: found.append(project(*a)) or found[-1])
+    return found
+
+
+@pytest.fixture
+def agrees(monkeypatch):
+    def check(analysis, data, **fields):
+        by_codes = analyse(analysis, data, **fields)
+        for module in block, reduction:
+            monkeypatch.setattr(module, "WIDE", 10**6)
+        by_columns = analyse(analysis, data, **fields)
+        assert by_codes.notes == by_columns.notes
+        for name, table in by_columns.items():
+            assert_frame_equal(by_codes[name], table, rtol=1e-8, atol=1e-10)
+
+    return check
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ firm + week",
+        "y ~ firm + week + x",
+        "y ~ 0 + x + week + firm",
+        "y ~ firm + week*shift + shift:x + offset(w)",
+        "y ~ firm + week + sector + x",
+        "y ~ firm + season + x",
+        "y ~ firm + week + age + x",
+        "y ~ age + firm + week",
+        "y ~ sector/firm + week + x",
+    ],
+)
+def test_crossed_factors(agrees, projections, formula, weights):
+    agrees("regression", panel(), formula=formula, weights=weights)
+    assert projections[0]
+
+
+@pytest.mark.parametrize("coding", ["sum", "helmert"])
+def test_any_coding(agrees, projections, coding):
+    factors = {"firm": {"coding": coding}, "week": {"reference": "week7"}}
+    agrees("regression", panel(), formula="y ~ firm + week + x", factors=factors, vcov="HC2")
+    assert projections[0]
+
+
+@pytest.mark.parametrize("vcov", ROBUST, ids=str)
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("formula", ["y ~ firm", "y ~ firm + x", "y ~ firm + week + sector + x"])
+def test_robust_errors(agrees, formula, weights, vcov):
+    data = panel()
+    data.loc[0, "firm"] = "alone"
+    data.loc[data.firm == "firm9", "y"] = 0.1
+    agrees("regression", data, formula=formula, weights=weights, vcov=vcov)
+
+
+def test_leverage(agrees):
+    agrees("diagnostics", panel(), formula="y ~ firm + week + x", tables=["observations"])
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC1"])
+def test_a_level_of_only_zeros(agrees, projections, vcov):
+    agrees("regression", panel(), formula="count ~ firm + week + x", family="poisson", vcov=vcov)
+    assert all(projections[:3])
+
+
+def test_a_link_of_no_weight_is_still_a_link(agrees, projections):
+    data = panel()
+    data.loc[:1, ["season", "w"]] = [["season20", 1e-12], ["season3", 1.0]]
+    agrees("anova", data, formula="y ~ firm + season", weights="w", ss_type=1, tables=["anova"])
+    assert projections == [None]
+
+
+def test_an_exact_fit_is_noticed(projections):
+    data = panel()
+    data["y"] = 1e6 + data.age / 3 + data.week.str.len() * 0.1 + data.x
+    found = analyse("regression", data, formula="y ~ firm + week + x")
+    assert projections[0]
+    assert [note.code for note in found.notes] == ["perfect_fit"]
