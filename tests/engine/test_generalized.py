@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from estimable import Refusal, analyse
+from estimable.models.families import FAMILIES, negative_binomial, tweedie
 from estimable.models.generalized import plain, start
 
 RESPONSES = {
@@ -76,7 +77,7 @@ def test_the_start_from_a_subsample_changes_nothing(family, monkeypatch):
     assert_allclose(estimates(fitted(frame, family, weights="w")), estimates(plain), rtol=1e-6)
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial", "gamma"])
 @pytest.mark.parametrize("terms", ["a*x", "a + x + offset(log(w))", "0 + a + a:x", "x + I(2*x)"])
 @pytest.mark.parametrize("ss_type", [1, 2, 3])
 def test_plain_steps_give_the_careful_tests(family, terms, ss_type, monkeypatch):
@@ -86,7 +87,31 @@ def test_plain_steps_give_the_careful_tests(family, terms, ss_type, monkeypatch)
 
     quick = statistics()
     monkeypatch.setattr(plain, "_FEW_VALUES", 0)
-    assert_allclose(quick, statistics(), rtol=1e-10)
+    assert_allclose(quick, statistics(), rtol=1e-10 if family in ("binomial", "poisson") else 1e-7)
+
+
+@pytest.mark.parametrize(
+    "family", [FAMILIES["gamma"], negative_binomial(0.7), tweedie(1), tweedie(1.4), tweedie(2)]
+)
+def test_the_curvature_is_that_of_the_deviance(family):
+    y, eta, step = np.array([0.1, 1, 7]), np.array([1.0, -0.5, 0.3]), 1e-4
+    below, at, above = (family.deviance(y, np.exp(eta + side * step)) for side in (-1, 0, 1))
+    expected = (below - 2 * at + above) / step**2 / 2
+    assert_allclose(family.log_curvature(y, np.exp(eta)), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial", "gamma"])
+@pytest.mark.parametrize("vcov", ["classical", "HC3"])
+def test_selection_tests_each_move_as_a_fresh_fit_would(family, vcov):
+    frame = sample(6)
+    first = fitted(frame, family, "x + a + w", "select", vcov=vcov, p_remove=0)["steps"].iloc[1]
+    last = first.formula.partition("~")[2] + " + " + first.term
+    if family == "negative_binomial" and vcov == "classical":  # each model has its own theta
+        formulas = [first.formula, f"count ~ {last}"]
+        expected = analyse("compare", frame, formulas=formulas, family=family)["comparison"]
+    else:
+        expected = fitted(frame, family, last, "anova", vcov=vcov, covariates=["w"])["anova"]
+    assert_allclose(first.p_value, expected.p_value.iloc[-1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("analysis", ["regression", "anova", "diagnostics"])

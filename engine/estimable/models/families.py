@@ -53,10 +53,16 @@ class Family(NamedTuple):
     extra_parameters: int = 1
     canonical: Link | None = None
     """The link whose slope is the variance, which spares some arithmetic."""
+    log_curvature: Callable[[Floats, Floats], Floats] | None = None
+    """A row's observed information under the log link, from y and μ, if it is never negative."""
 
     @property
     def has_likelihood(self) -> bool:
         return self.log_likelihood is not _no_likelihood
+
+    def has_one_peak(self, link: Link) -> bool:
+        """Whether the likelihood is known to be concave, so that all starts lead to one optimum."""
+        return link is self.canonical or (link is LINKS["log"] and self.log_curvature is not None)
 
 
 def _y_log_ratio(y: Floats, mu: Floats) -> Floats:
@@ -155,6 +161,7 @@ FAMILIES: dict[FamilyName, Family] = {
         lambda y, mu: 2 * ((y - mu) / mu - np.log(y / mu)),
         _gamma_likelihood,
         reaches_bounds=False,
+        log_curvature=np.divide,
     ),
     "inverse_gaussian": Family(
         _links_from("inverse_squared"),
@@ -179,16 +186,22 @@ def tweedie(power: float) -> Family:
         half = np.expm1((2 - power) * np.log(ratio)) / (2 - power) - (ratio - 1)
         return half * mu ** (2 - power) * (2 / (1 - power))
 
+    def curvature(y: Floats, mu: Floats) -> Floats:
+        return mu ** (1 - power) * ((2 - power) * mu + (power - 1) * y)
+
+    family = Family(
+        _POWER_LINKS,
+        lambda mu: mu**power,
+        deviance,
+        reaches_bounds=power < 2,
+        log_curvature=curvature if 1 <= power <= 2 else None,
+    )
     named = {0.0: FAMILIES["gaussian"], 1.0: _POISSON, 2.0: FAMILIES["gamma"]}.get(power)
     if named:
-        return Family(
-            _POWER_LINKS,
-            named.variance,
-            named.deviance,
-            lowest=named.lowest,
-            reaches_bounds=power < 2,
+        return family._replace(
+            variance=named.variance, deviance=named.deviance, lowest=named.lowest
         )
-    return Family(_POWER_LINKS, lambda mu: mu**power, deviance, reaches_bounds=power < 2)
+    return family
 
 
 def negative_binomial(theta: float) -> Family:
@@ -206,4 +219,5 @@ def negative_binomial(theta: float) -> Family:
         deviance=deviance,
         log_likelihood=log_likelihood,
         canonical=None,
+        log_curvature=lambda y, mu: mu * (1 + y / theta) / (1 + mu / theta) ** 2,
     )

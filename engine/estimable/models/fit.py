@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import inf, isnan, nan, sqrt
 from typing import NamedTuple
 
@@ -291,6 +292,10 @@ class Fit(ABC):
     def test_term(self, hypothesis: Hypothesis) -> Test:
         return self.test(hypothesis.matrix)
 
+    def test_coefficients(self, term: Term) -> Test:
+        """The Wald test that all of a term's are 0."""
+        return self.test(self.lift(np.eye(term.width, self.design.width, term.start)))
+
     def test_change(self, change: float, df: int) -> Test:
         """The test of a fall in deviance, on this model's dispersion."""
         change = max(change, 0.0)
@@ -299,17 +304,21 @@ class Fit(ABC):
 
     def moves(self, kept: Sequence[Term], current: "Fit", terms: Sequence[Term]) -> Iterator[Move]:
         """For each term: `current`, the fit of the terms `kept`, without it or with it."""
+        classical = self.model.options.model_copy(update={"vcov": "classical"})
+        unsandwiched = replace(self, model=replace(self.model, options=classical))
+        places = dict(zip(kept, current.design.terms, strict=True))
         for term in terms:
             others = [other for other in kept if other is not term]
-            smaller = self.restrict(others) if term in kept else current
-            wald = self.covariance.robust
-            larger = current if term in kept and not wald else self.restrict([*others, term])
-            df = larger.rank - smaller.rank
-            if wald:
-                test = larger.test(larger.sequence()[smaller.rank :])
+            moved = unsandwiched.restrict(others) if term in kept else self.restrict([*kept, term])
+            smaller, larger = (moved, current) if term in kept else (current, moved)
+            if not self.covariance.robust:
+                change = self.improvement(smaller, larger)
+                test = larger.test_change(change, larger.rank - smaller.rank)
+            elif term in kept and current.structure.is_full_rank:
+                test = current.test_coefficients(places[term])
             else:
-                test = larger.test_change(self.improvement(smaller, larger), df)
-            moved = smaller if term in kept else larger
+                larger = self.restrict([*others, term]) if term in kept else larger
+                test = larger.test(larger.sequence()[smaller.rank :])
             yield Move(test, moved.log_likelihood, moved.parameters)
 
     def sequence(self) -> Floats:

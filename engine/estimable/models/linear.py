@@ -17,7 +17,7 @@ from estimable.models.checks import breusch_pagan, lack_of_fit
 from estimable.models.covariance import Covariance, Units, robust_covariance
 from estimable.models.fit import Fit, Move, Residuals, Test
 from estimable.models.model import Model
-from estimable.models.reduction import design_columns, triangle_for
+from estimable.models.reduction import design_columns, restricted, triangle_for
 from estimable.models.request import Clustered
 from estimable.models.summaries import FitSummary, SumsOfSquares
 from estimable.numerics.least_squares import Solution, refine, solve
@@ -140,10 +140,7 @@ class LinearFit(Fit):
         return np.divide(self.covariance.dispersion, weights)
 
     def restrict(self, terms: Sequence[Term]) -> "LinearFit":
-        design = self.design.subset(terms)
-        places = [design_columns(self.design)[column] for column in columns_of(terms)]
-        constant = [] if design.has_intercept else [0]
-        triangle = triangle_of(self.triangle[:, [*constant, *places, -1]])
+        design, triangle = self.design.subset(terms), restricted(self.triangle, self.design, terms)
         solution = solve(triangle, design_columns(design))
         return _with_covariance(replace(self.model, design=design), triangle, solution)
 
@@ -159,8 +156,7 @@ class LinearFit(Fit):
         places = dict(zip(kept, current.design.terms, strict=True))
         for term in terms:
             if term in places:
-                picked = np.eye(term.width, current.design.width, places[term].start)
-                test, sign = current.test(picked), -1
+                test, sign = current.test_coefficients(places[term]), -1
             else:
                 effects = triangle_of(left[:, [*columns_of([term]), -1]])[:, -1]
                 gain, df = float(effects[:-1] @ effects[:-1]), current.df_residual - term.width

@@ -58,6 +58,13 @@ def design_columns(design: Design) -> range:
     return range(first, first + design.width)
 
 
+def restricted(triangle: Floats, design: Design, terms: Sequence[Term]) -> Floats:
+    """The triangle of some of the design's terms."""
+    places = [design_columns(design)[column] for column in columns_of(terms)]
+    constant = [] if terms and not terms[0].predictors else [0]
+    return triangle_of(triangle[:, [*constant, *places, -1]])
+
+
 def _of_factors(model: Model) -> _Shifted:
     groups = model.groups
     shift = np.zeros(design_columns(model.design).stop + 1)

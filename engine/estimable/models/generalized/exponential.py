@@ -16,6 +16,7 @@ from estimable.models.covariance import Units
 from estimable.models.families import Family, Sample
 from estimable.models.generalized.inside import inside_point
 from estimable.models.generalized.likelihood import Likelihood, LikelihoodPoint
+from estimable.models.generalized.plain import has_few_values, plain_optimum
 from estimable.models.generalized.working import WorkingRows
 from estimable.models.links import LINKS, Link
 from estimable.models.model import Model
@@ -107,6 +108,28 @@ class ExponentialFamily(Likelihood):
 
     def without(self, cases: Bools) -> Self:
         return replace(self, prior=np.where(cases, 0.0, 1.0 if self.prior is None else self.prior))
+
+    @property
+    def has_one_peak(self) -> bool:
+        return self.family.has_one_peak(self.link)
+
+    def shortcut(
+        self, origin: Floats, directions: Floats, near: Floats | None = None
+    ) -> Floats | None:
+        """It starts from the predictor `near`, or else from the origin's."""
+        model, link = self.model, self.link
+        if not (self.has_one_peak and has_few_values(model)):
+            return None
+        x, prior = model.design.encode(model.frame), 1.0 if self.prior is None else self.prior
+        fixed = origin @ x + model.design.offset(model.frame)
+        place = plain_optimum(
+            lambda eta: WorkingRows(self.family, link, model.y, eta, link.mean(eta)),
+            prior,
+            fixed if near is None else near,
+            fixed,
+            directions.T @ x,
+        )
+        return None if place is None else origin + directions @ place
 
     def in_range_from(self, origin: Floats, directions: Floats) -> Floats | None:
         typical, *ends = self.link.of(np.array([self._typical, 0, self.family.highest]))
@@ -251,6 +274,10 @@ class Firth(ExponentialFamily):
             )
 
         return LikelihoodPoint(float(rows.deviance.sum() + penalty), triangle, 1.0)
+
+    @property
+    def has_one_peak(self) -> bool:
+        return False
 
     def score(self, coefficients: Floats) -> None:
         return None

@@ -51,6 +51,10 @@ class Likelihood(ABC):
     def without(self, cases: Bools) -> Self:
         """The limit in which these cases are fitted exactly."""
 
+    def shortcut(self, origin: Floats, directions: Floats) -> Floats | None:
+        """The optimum along these directions, if a quick way finds it. It is yet to be checked."""
+        return None
+
     def in_range_from(self, origin: Floats, directions: Floats) -> Floats | None:
         """Coefficients along these directions that put every mean in range, if any can be found."""
         return None

@@ -123,6 +123,10 @@ class Multinomial(Likelihood):
     def _weights(self) -> Floats:
         return np.ones(self.model.n) if self.model.weights is None else self.model.weights
 
+    @cached_property
+    def _upper(self) -> Floats:
+        return np.asarray(np.kron(np.eye(self.equations), self.geometry.upper), dtype=np.float64)
+
     def _predictors(self, coefficients: Floats) -> Floats:
         design, frame = self.model.design, self.model.frame
         eta = [
@@ -143,7 +147,7 @@ class Multinomial(Likelihood):
         values, vectors = np.linalg.eigh(information)
         informed = values > _NO_INFORMATION
         roots, vectors = np.sqrt(values[informed]), vectors[:, informed].T
-        upper = np.kron(np.eye(self.equations), self.geometry.upper)
+        upper = self._upper
         rows = np.zeros((len(roots) + 1, upper.shape[1] + 2))
         rows[0, 0], rows[1:, -1] = 1, vectors @ score / roots
         rows[1:, 1:-1] = (vectors * roots[:, None]) @ upper

@@ -156,14 +156,16 @@ def _candidates(
 ) -> Iterator[Floats]:
     width = likelihood.width
     origin, basis = constraint or (np.zeros(width), None)
-    solution = None
+    start = None
     for triangle in chain([] if guess is None else [guess], likelihood.guesses()):
         shifted = triangle.copy()
         shifted[:, -1] -= triangle[:, -1 - width : -1] @ origin
         solution, step = step_of(shifted, width, basis)
-        yield origin + step
+        start, directions = origin + step, solution.inverse
+        directions = directions if basis is None else basis @ directions
+        if (near := likelihood.shortcut(start, directions)) is not None:
+            yield near
+        yield start
     # With an offset, or without an intercept, even the fit to a constant mean may leave the range.
-    if solution is not None:
-        directions = solution.inverse if basis is None else basis @ solution.inverse
-        if (inside := likelihood.in_range_from(origin + step, directions)) is not None:
-            yield inside
+    if start is not None and (inside := likelihood.in_range_from(start, directions)) is not None:
+        yield inside

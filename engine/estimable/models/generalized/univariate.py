@@ -16,12 +16,11 @@ from estimable.models.families import Family
 from estimable.models.fit import Fit, Hypothesis, Residuals, Test
 from estimable.models.generalized.exponential import ExponentialFamily, Firth, FittedRows
 from estimable.models.generalized.fit import LikelihoodFit
-from estimable.models.generalized.plain import plain_optimum
 from estimable.models.generalized.scoring import Constraint, maximize
 from estimable.models.generalized.start import subsample_guess
 from estimable.models.generalized.theta import with_theta
 from estimable.models.model import Model
-from estimable.models.reduction import design_columns
+from estimable.models.reduction import design_columns, restricted
 from estimable.numerics.least_squares import solve
 
 _PLAIN_OVERDISPERSION = (1.5, 1e-3)  # the ratio, and its p-value
@@ -84,7 +83,10 @@ class GeneralizedFit(LikelihoodFit):
         return 2 * (larger.log_likelihood - smaller.log_likelihood)  # each has its own theta
 
     def restrict(self, terms: Sequence[Term]) -> "GeneralizedFit":
-        return fit_generalized(replace(self.model, design=self.design.subset(terms)))
+        model, guess = replace(self.model, design=self.design.subset(terms)), None
+        if self.likelihood.has_one_peak and not self.diverges:
+            guess = restricted(self.optimum.as_guess(), self.design, terms)
+        return fit_generalized(model, guess)
 
     def remark(self, context: Context) -> None:
         super().remark(context)
@@ -130,7 +132,8 @@ class GeneralizedFit(LikelihoodFit):
         return Units(self.model.frame, rows.weights, rows.residuals * np.sqrt(rows.weights))
 
     def _objective_within(self, basis: Floats) -> float:
-        found = None if self.diverges else plain_optimum(self.likelihood, self._rows.eta, basis)
+        origin = np.zeros(len(basis))
+        found = None if self.diverges else self.likelihood.shortcut(origin, basis, self._rows.eta)
         if found is None:
             return super()._objective_within(basis)
         return self.likelihood.at(found).objective
@@ -162,9 +165,10 @@ class GeneralizedFit(LikelihoodFit):
         return Test(self.solution.residual_sum_sq / df, df, inf)
 
 
-def fit_generalized(model: Model) -> GeneralizedFit:
-    likelihood = _likelihood(model, model.options.distribution())
-    guess = subsample_guess(model, likelihood, lambda part: _likelihood(part, likelihood.family))
+def fit_generalized(model: Model, guess: Floats | None = None) -> GeneralizedFit:
+    likelihood = _likelihood(model, family := model.options.distribution())
+    if guess is None:
+        guess = subsample_guess(model, likelihood, lambda part: _likelihood(part, family))
     optimum, theta = maximize(likelihood, guess=guess), None
     if model.options.family == "negative_binomial":
         likelihood, optimum, theta = with_theta(likelihood, optimum)

@@ -21,6 +21,11 @@ class WorkingRows:
     def weights(self) -> Floats:
         return self._slope if self._is_canonical else self._slope * self._slope_per_variance
 
+    def curvatures(self) -> Floats:
+        """The observed information, where `Family.has_one_peak`."""
+        known = None if self._is_canonical else self.family.log_curvature
+        return known(self.y, self.mu) if known else self.weights()
+
     def residuals(self) -> Floats:
         return (self.y - self.mu) / self._slope
 
