@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyreadstat
 import pytest
 import xlwt
+from odf import table
+from odf.opendocument import OpenDocumentSpreadsheet
 
 from service.files import (
     ROOT,
@@ -188,6 +190,30 @@ def test_stata_floats_keep_their_decimals(client):
     frame = pd.DataFrame({"dose": [0.1, 2.7]}, dtype="float32")
     content = written(lambda out: frame.to_stata(out, write_index=False))
     assert columns(client, content) == {"dose": [0.1, 2.7]}
+
+
+def test_merged_cells_of_an_open_document(client):
+    def cell(value=None, **attributes):
+        if value is None:
+            return table.TableCell(**attributes)
+        return table.TableCell(valuetype="float", value=value, **attributes)
+
+    def sheet(name, *rows):
+        made = table.Table(name=name)
+        made.addElement(table.TableRow(numberrowsrepeated=3))
+        for cells in rows:
+            made.addElement(row := table.TableRow())
+            for own in cell(numbercolumnsrepeated=2), *cells:
+                row.addElement(own)
+        return made
+
+    book, covered = OpenDocumentSpreadsheet(), table.CoveredTableCell
+    header = [cell(1), cell(2)]
+    rows = [cell(7, numberrowsspanned=2), cell(0.5)], [covered(), cell(1.5)], [cell(), cell(2.5)]
+    book.spreadsheet.addElement(sheet("before", [cell(1, numberrowsspanned=4)]))
+    book.spreadsheet.addElement(sheet("trial", header, *rows))
+    found = columns(client, written(book.write), sheet="trial")
+    assert found == {"1": [7, 7, None], "2": [0.5, 1.5, 2.5]}
 
 
 def test_a_sheet_with_a_title_merged_cells_and_errors(client):

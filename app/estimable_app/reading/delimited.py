@@ -142,9 +142,10 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 def _even(rows: Iterable[Row], header: Header, width: int) -> Iterator[Row]:
     """A row of another width has lost or gained a cell, and nothing tells which."""
+    has_spare, is_short = width > header.width, width <= header.places[-1]
     for number, cells in rows:
-        beyond = any(map(grid.is_filled, cells[header.width :]))
-        if beyond or len(cells) != width or width <= header.places[-1]:
+        beyond = has_spare and any(map(grid.is_filled, cells[header.width :]))
+        if beyond or len(cells) != width or is_short:
             raise _uneven(number, len(cells), header, width, cells[0])
         yield number, cells
 

@@ -10,14 +10,21 @@ import gc
 import json
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from itertools import chain
 from typing import Any
+from xml.etree.ElementTree import Element, iterparse
+from zipfile import ZipFile
 
 _BATCH_CELLS = 20_000  # the service works on one batch while the next is packed
 _BYTES_PER_CELL = 128
 _BASE_BYTES = 2**30
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
+_Range = tuple[tuple[int, int], tuple[int, int]]
+"""The row and column of its first cell and of its last, from 0."""
 
 
 def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]:
@@ -41,9 +48,12 @@ def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]
         return
     try:
         found = book.get_sheet_by_name(name, load_merged_cells=True)
-        merged = found.merged_cell_ranges
-    except calamine.MergedCellsNotSupported:  # in ods
-        found, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+        merged: Iterable[_Range] = found.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:
+        found, merged = (
+            book.get_sheet_by_name(name, load_merged_cells=False),
+            _ods_merges(path, name),
+        )
     yield found.height * found.width
     if found.start is None or found.height * found.width > most_cells:
         return
@@ -59,7 +69,30 @@ def _as_text(error: Any) -> Any:
     return str, (error.value,)
 
 
-def _fill_merged(rows: list[list[Any]], origin: tuple[int, int], ranges: list[Any]) -> None:
+def _ods_merges(path: str, name: str) -> Iterator[_Range]:
+    def count(element: Element, what: str) -> int:
+        return int(element.get(f"{_ODS}number-{what}", 1))
+
+    with ZipFile(path) as archive:
+        content = archive.read("content.xml")
+    if b"-spanned" not in content:
+        return
+    top, is_wanted = 0, False
+    for event, element in iterparse(BytesIO(content), ["start", "end"]):
+        if event == "start" and element.tag == f"{_ODS}table":
+            is_wanted = element.get(f"{_ODS}name") == name
+        elif event == "end" and element.tag == f"{_ODS}table-row":
+            left = 0
+            for cell in element if is_wanted else ():
+                height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+                if height * width > 1:
+                    yield (top, left), (top + height - 1, left + width - 1)
+                left += count(cell, "columns-repeated")
+            top += count(element, "rows-repeated") * is_wanted
+            element.clear()
+
+
+def _fill_merged(rows: list[list[Any]], origin: tuple[int, int], ranges: Iterable[_Range]) -> None:
     """A cell merged downwards belongs to each of its rows. What a merge hides is dropped."""
     fills = []
     for (top, left), (bottom, right) in ranges:

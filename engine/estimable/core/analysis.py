@@ -110,5 +110,5 @@ def analysis(
 def _levels(context: Context) -> Levels | None:
     if not context.levels:
         return None
-    labels, factors = zip(*context.levels, strict=True)
+    labels, factors = ([key[part] for key in context.levels] for part in (0, 1))
     return Levels(level=labels, factor=factors, value=list(context.levels.values()))
