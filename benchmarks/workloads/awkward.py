@@ -63,6 +63,42 @@ def shapes(service, r):
     formula = "y ~ x0 + x1 + x2 + g"
     yield _regression("1,000 long levels, absorbed", service, r, frame, formula, both, slice(1, 4))
     yield _regression("1,000 long levels, each tested", service, r, frame, formula, ["glum"])
+    yield from _crossed(service, r, rng)
+    yield _selection(service, r, rng)
+
+
+def _crossed(service, r, rng):
+    """An unbalanced panel, in which the first level of `g` is rare."""
+    frame, shares = _with_response(rng, predictors(rng, 3)), np.linspace(0.02, 1, 500)
+    g = rng.choice(500, ROWS, p=shares / shares.sum())
+    h = (g // 5 + rng.integers(100, size=ROWS)) % 200
+    frame["y"] += rng.normal(size=500)[g] + rng.normal(size=200)[h]
+    for name, codes in ("g", g), ("h", h):
+        frame[name] = pd.Categorical.from_codes(
+            codes, [f"{name}{i}" for i in range(codes.max() + 1)]
+        )
+    name, formula, slopes = "500 × 200 levels", "y ~ x0 + x1 + x2 + g + h", slice(1, 4)
+    absorbing = ("fixest", "pyfixest")
+    yield _regression(f"{name}, absorbed", service, r, frame, formula, absorbing, slopes)
+    yield _regression(f"{name}, each tested", service, r, frame, formula, ["glum"])
+    fields = {"formula": formula, "vcov": {"cluster": "g"}, "data": service.store(frame)}
+    ours = service.runner("regression", "coefficients", "statistic", slopes, **fields)
+    peer = r.runner(
+        """fixest::tstat(fixest::feols(y ~ x0 + x1 + x2 | g + h, d, nthreads = 2, vcov = ~g,
+          ssc = fixest::ssc(K.fixef = 'full')))"""
+    )
+    yield Race(f"{name}, absorbed and clustered", ours, {"fixest": peer}, target=2, rounds=3)
+
+
+def _selection(service, r, rng):
+    frame = predictors(rng, 20, 5_000)
+    formula = "y ~ " + " + ".join(frame.columns)
+    frame["y"] = (frame.x0 + frame.x1 / 2 > rng.logistic(size=len(frame))) * 1
+    r.load(frame)
+    fields = {"formula": formula, "family": "binomial", "criterion": "aic"}
+    ours = service.runner("select", "steps", "aic", data=service.store(frame), **fields)
+    peer = r.runner(f"step(glm({formula}, binomial, d), trace = 0)$anova$AIC")
+    return Race("logistic selection of 20 terms", ours, {"step": peer}, target=2, rounds=3)
 
 
 def splits(service, r):

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing, contextmanager
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -160,6 +161,7 @@ def _inline(ways, r):
 
     def parse():
         columns = orjson.loads(text)
+        sha256(orjson.dumps(columns)).digest()  # the provenance has that of the compact JSON
         return [np.array(columns[name], float) for name in ("y", "x")]
 
     peers = _python_fits("orjson, ", lambda: pd.DataFrame(orjson.loads(text), columns=USED))
