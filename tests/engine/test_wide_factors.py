@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from estimable import analyse
@@ -109,6 +110,17 @@ def test_a_link_of_no_weight_is_still_a_link(agrees, projections):
     data.loc[:1, ["season", "w"]] = [["season20", 1e-12], ["season3", 1.0]]
     agrees("anova", data, formula="y ~ firm + season", weights="w", ss_type=1, tables=["anova"])
     assert projections == [None]
+
+
+def test_refinement_finds_the_coefficients_of_exact_data():
+    """Whole numbers throughout, and residuals that cancel in pairs."""
+    data = panel().assign(year=lambda d: 2000 + (3 * d.x).round())
+    data["y"] = data.firm.str.len() * 7 + 5 - 3 * data.year + 2 * data.year**2
+    data = pd.concat([data.assign(y=data.y + side) for side in (-1e4, 1e4)])
+    table = analyse("regression", data, formula="y ~ firm + week + year + I(year^2)")[
+        "coefficients"
+    ]
+    assert_allclose(table.estimate.iloc[[0, -2, -1]], [40, -3, 2], rtol=1e-9)
 
 
 def test_an_exact_fit_is_noticed(projections):

@@ -7,8 +7,11 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.core.factor import Factor
 from estimable.core.frame import Frame
+from estimable.core.records import cached_property
 from estimable.design.design import Design
+from estimable.design.predictors import Categorical
 from estimable.numerics.blocks import join_blocks, row_blocks
+from estimable.numerics.compensated import CodedMatrix, PreciseMatrix, SideBySide, SlicedMatrix
 
 WIDE = 64
 """With more columns of factors than this, working on their codes is quicker than BLAS on all."""
@@ -71,6 +74,31 @@ def times_matrix(design: Design, right: Floats) -> Callable[[Frame], Floats]:
         return total.T
 
     return product
+
+
+class PreciseRows:
+    """X for compensated products, a block at a time."""
+
+    def __init__(self, design: Design, frame: Frame) -> None:
+        self._design, self._frame, self._is_coded = design, frame, has_wide_factors(design)
+        held = design.parts.rest.width if self._is_coded else 4 * design.width
+        self.blocks = row_blocks(frame.n_rows, held)
+
+    def of(self, rows: slice) -> PreciseMatrix:
+        design, frame = self._design, self._frame.block(rows)
+        if not self._is_coded:
+            return SlicedMatrix(design.encode(frame))
+        coded = (
+            (columns, CodedMatrix(of_levels, factor.size, factor.read(frame)))
+            for columns, factor, of_levels in self._codings
+        )
+        _, rest, places = design.parts
+        return SideBySide(design.width, [(places, SlicedMatrix(rest.encode(frame))), *coded])
+
+    @cached_property
+    def _codings(self) -> list[tuple[slice, Categorical, SlicedMatrix]]:
+        lone = self._design.parts.lone
+        return [(t.columns, f, SlicedMatrix(m)) for t in lone for f, m in t.matrices.items()]
 
 
 def column_sums(design: Design, frame: Frame, values: Floats, groups: Factor) -> Floats:

@@ -11,7 +11,7 @@ from estimable.core.context import Context
 from estimable.core.errors import Refusal
 from estimable.core.memo import Memo
 from estimable.core.records import cached_property, record
-from estimable.design.block import linear_predictor
+from estimable.design.block import PreciseRows, linear_predictor
 from estimable.design.design import Term, columns_of
 from estimable.models.checks import breusch_pagan, lack_of_fit
 from estimable.models.covariance import Covariance, Units, robust_covariance
@@ -20,6 +20,7 @@ from estimable.models.model import Model
 from estimable.models.reduction import design_columns, restricted, triangle_for
 from estimable.models.request import Clustered
 from estimable.models.summaries import FitSummary, SumsOfSquares
+from estimable.numerics.compensated import PreciseMatrix
 from estimable.numerics.least_squares import Solution, refine, solve
 from estimable.numerics.triangle import row_norms, triangle_of
 
@@ -212,12 +213,13 @@ def fit_solved(
     model: Model, triangle: Floats, solution: Solution, memo: Memo | None = None
 ) -> LinearFit:
     if model.design.covariates:
+        x = PreciseRows(model.design, model.frame)
 
-        def rows(block: slice) -> tuple[Floats, Floats, Floats | None]:
+        def rows(block: slice) -> tuple[PreciseMatrix, Floats, Floats | None]:
             weights = None if model.weights is None else model.weights[block]
-            return model.design.encode(model.frame.block(block)), model.target[block], weights
+            return x.of(block), model.target[block], weights
 
-        solution = refine(solution, rows, model.n)
+        solution = refine(solution, rows, x.blocks)
     return _with_covariance(model, triangle, solution, memo)
 
 

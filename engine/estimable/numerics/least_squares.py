@@ -10,7 +10,7 @@ import numpy as np
 from estimable.core.arrays import EPSILON, Bools, Floats, Ints
 from estimable.core.records import cached_property, record
 from estimable.numerics import compensated
-from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.blocks import map_blocks
 from estimable.numerics.triangle import back_solve, invert, log_determinant, row_norms, triangle_of
 
 # Rounding noise in a column has two sources: our arithmetic, in proportion to the column's spread,
@@ -137,17 +137,17 @@ def _null_space(upper: Floats, kept: Bools, scale: Floats) -> Floats:
     return orthonormal / scale[:, None]
 
 
-Rows = Callable[[slice], tuple[Floats, Floats, Floats | None]]
-"""A block of rows: the columns of X (transposed), y, and the weights."""
+Rows = Callable[[slice], tuple[compensated.PreciseMatrix, Floats, Floats | None]]
+"""A block of rows: X, y, and the weights."""
 
 
-def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
+def refine(solution: Solution, rows: Rows, blocks: list[slice]) -> Solution:
     """Win back the digits that an ill-conditioned problem or large residuals cost.
 
     Each step corrects by the normal equations, with both y - Xb and X'r carried in nearly twice
     the working precision (Björck). Refining y - Xb alone stalls when the residuals are large.
     """
-    width, inverse = len(solution.kept), solution.inverse
+    width, inverse, n_rows = len(solution.kept), solution.inverse, blocks[-1].stop
     reach = row_norms(inverse)
     residual = sqrt(solution.residual_sum_sq)
     error = reach * (EPSILON * (solution.size + residual * float(reach.dot(solution.scale))))
@@ -156,7 +156,7 @@ def refine(solution: Solution, rows: Rows, n_rows: int) -> Solution:
     tolerance = yardstick * (1e-13 if n_rows * width <= _CHEAP_REFINEMENT else 1e-9)
     if (error <= tolerance).all():
         return solution
-    coefficients, blocks = solution.coefficients, row_blocks(n_rows, 4 * width)
+    coefficients = solution.coefficients
     low = np.zeros(width)  # else the rounding of a huge intercept would blur every step anew
     for _ in range(_REFINEMENT_STEPS):
         parts = map_blocks(partial(_gradient, rows, coefficients, low), blocks)
@@ -178,14 +178,12 @@ def _gradient(
     rows: Rows, coefficients: Floats, coefficients_low: Floats, block: slice
 ) -> tuple[Floats, float]:
     """X'Wr as two rows that add up to it, and r'Wr."""
-    columns, response, weights = rows(block)
-    sliced = compensated.SlicedMatrix(columns)
-    fitted, fitted_low = sliced.times(coefficients)
+    x, response, weights = rows(block)
+    fitted, fitted_low = x.times(coefficients, coefficients_low)
     residual, low = compensated.add(response, -fitted)
-    residual, low = compensated.add(residual, low - fitted_low - coefficients_low @ columns)
+    residual, low = compensated.add(residual, low - fitted_low)
     weighted = residual
     if weights is not None:
         weighted, rounding = compensated.multiply(residual, weights)
         low = low * weights + rounding
-    gradient, gradient_low = sliced.transposed_times(weighted)
-    return np.array([gradient, gradient_low + np.dot(columns, low)]), float(residual @ weighted)
+    return np.array(x.transposed_times(weighted, low)), float(residual @ weighted)
