@@ -25,6 +25,28 @@ def codes(answer):
     return {note.code for note in answer.notes}
 
 
+@pytest.mark.parametrize("direction", ["forward", "both"])
+@pytest.mark.parametrize("criterion", ["p", "aic"])
+def test_a_term_that_others_span_never_enters(direction, criterion):
+    fields = {"formula": "y ~ x + z + u + g", "direction": direction, "criterion": criterion}
+    for seed in range(5):
+        data, rng = sample(), np.random.default_rng(seed)
+        z, u, effect = (row[pd.factorize(data.g)[0]] for row in rng.normal(size=(3, 25)))
+        data = data.assign(z=z, u=u, y=data.y + 9 * effect)
+        steps = analyse("select", data, **fields)["steps"]
+        after = steps.term[steps.term.tolist().index("g") + 1 :][steps.action == "add"]
+        assert set(after) <= {"x"}
+
+
+def test_a_term_that_cannot_be_tested_is_named():
+    data = sample()
+    data.loc[0, "a"] = "alone"
+    chosen = analyse("select", data, formula="y ~ a + x", direction="forward", vcov="HC3")
+    assert ["'a'" in n.message for n in chosen.notes if n.code == "untested_terms"] == [True]
+    compared = analyse("compare", data, formulas=["y ~ x", "y ~ x + a"], vcov="HC3")
+    assert "singular_covariance" in codes(compared)
+
+
 def comparison(data, *formulas, **fields):
     return analyse("compare", data, formulas=formulas, **fields)["comparison"]
 

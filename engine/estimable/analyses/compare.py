@@ -11,6 +11,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
 from estimable.core.table import Count, CountKey, Number, Table, Tables, Text
 from estimable.design.formula import Formula, read_formula
+from estimable.inference.terms import note_untestable
 from estimable.models.binding import bind
 from estimable.models.fit import Fit, Test
 from estimable.models.fitting import fit_model, remarked
@@ -110,5 +111,7 @@ def _test(number: int, smaller: Fit, larger: Fit, largest: Fit, context: Context
         )
         return Test(nan, 0, larger.covariance.df, 0.0)
     if wald and hypothesis:
-        return larger.test(*hypothesis)
+        test = larger.test(*hypothesis)
+        note_untestable(larger, [f"model {number + 1}"], [test], context)
+        return test
     return largest.test_change(largest.improvement(smaller, larger), df)

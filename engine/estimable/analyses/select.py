@@ -10,10 +10,11 @@ from estimable.core import limits
 from estimable.core.analysis import analysis
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, quote
+from estimable.core.errors import Refusal, listing, quote
 from estimable.core.table import Count, CountKey, Number, Table, Tables, Text
 from estimable.design.design import Term
 from estimable.inference.coefficients import Coefficients, coefficient_table
+from estimable.inference.terms import UNTESTABLE
 from estimable.models.binding import bind
 from estimable.models.fit import Fit, Move
 from estimable.models.fitting import fit_model, remarked
@@ -94,7 +95,7 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
     _require_margins(model.design.terms)
     rows, coefficients = [], []
     passing: dict[str, str] = {}
-    for number, step in enumerate(_path(fit_model(model), request)):
+    for number, step in enumerate(_path(fit_model(model), request, context)):
         s = step.fit.summary()
         figures = (s.r_squared, s.aic, s.deviance, s.df_residual, s.statistic, s.p_value)
         rows.append((number, step.action, step.term, step.p_value, _formula(step.fit), *figures))
@@ -140,7 +141,7 @@ def _require_margins(terms: Sequence[Term]) -> None:
                 )
 
 
-def _path(full: Fit, request: SelectRequest) -> Iterator[_Step]:
+def _path(full: Fit, request: SelectRequest, context: Context) -> Iterator[_Step]:
     terms = full.design.terms
     inside = {term: {t for t in terms if t.members < term.members} for term in terms}
     kept = list(terms if request.direction == "backward" else terms[:1])
@@ -163,6 +164,8 @@ def _path(full: Fit, request: SelectRequest) -> Iterator[_Step]:
             else _by_criterion(moves, kept, fit, request)
         )
         if chosen is None:
+            if request.criterion == "p":
+                _note_unmoved(moves, fit, context)
             return
         kept = [term for term in terms if (term in present) != (term is chosen)]
         visited.add(frozenset(kept))
@@ -178,7 +181,18 @@ def _moves(full: Fit, fit: Fit, kept: Sequence[Term], movable: Sequence[Term]) -
     leaving, entering = [t for t in movable if t in own], [t for t in movable if t not in own]
     moves = [*fit.moves(fit.design.terms, fit, [own[term] for term in leaving])]
     moves += full.moves(kept, fit, entering)
-    return dict(zip(leaving + entering, moves, strict=True))
+    found = zip(leaving + entering, moves, strict=True)
+    return {term: move for term, move in found if term in own or move.test.df}  # or it adds nothing
+
+
+def _note_unmoved(moves: dict[Term, Move], fit: Fit, context: Context) -> None:
+    untested = [term.label for term, move in moves.items() if move.test.df and isnan(move.test.f)]
+    if untested and fit.covariance.robust:
+        context.note(
+            "untested_terms",
+            f"The robust covariance cannot test {listing(untested)}, so selection could not move "
+            f"it, however much it matters: {UNTESTABLE}. Mend that, or leave out `vcov`.",
+        )
 
 
 def _by_p(moves: dict[Term, Move], kept: Sequence[Term], request: SelectRequest) -> Term | None:

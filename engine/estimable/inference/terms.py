@@ -10,6 +10,8 @@ from estimable.inference import hypotheses
 from estimable.inference.empty_cells import note_empty_cells
 from estimable.models.fit import Fit, Hypothesis, Test
 
+UNTESTABLE = "there are groups that are constant or have one row, or too few clusters"
+
 
 class TermTests(Table):
     """A test of each term, with its effect sizes."""
@@ -85,6 +87,5 @@ def note_untestable(fit: Fit, labels: list[str], tests: list[Test], context: Con
     if singular and fit.covariance.robust:
         context.note(
             "singular_covariance",
-            f"The robust covariance cannot test {listing(singular)}: there are too few clusters "
-            "for its degrees of freedom, or groups that are constant or have one row.",
+            f"The robust covariance cannot test {listing(singular)}: {UNTESTABLE}.",
         )

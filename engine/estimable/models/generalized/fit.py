@@ -115,9 +115,9 @@ class LikelihoodFit(Fit):
             "separation",
             "The model predicts some outcomes with certainty, as in a group of only zeros. These "
             "coefficients have no finite estimate and are null, like all that rests on them: "
-            f"{listing([names[i] for i in np.flatnonzero(diverging).tolist()])}. The "
-            "likelihood-ratio tests of anova still hold, and so do profile intervals. For a "
-            "binomial model, `firth` gives finite estimates.",
+            f"{listing([names[i] for i in np.flatnonzero(diverging).tolist()])}. Without "
+            "a robust `vcov`, anova's likelihood-ratio tests and profile intervals still hold. For "
+            "a binomial model, `firth` gives finite estimates.",
         )
 
     def known_coefficients(self) -> Bools:
