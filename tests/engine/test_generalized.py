@@ -9,6 +9,8 @@ from scipy import optimize, special, stats
 from estimable import Refusal, analyse
 from estimable.models.families import FAMILIES, negative_binomial, tweedie
 from estimable.models.generalized import plain, start
+from estimable.models.generalized.working import WorkingRows
+from estimable.models.links import LINKS
 
 RESPONSES = {
     "binomial": "alive",
@@ -98,6 +100,27 @@ def test_the_curvature_is_that_of_the_deviance(family):
     below, at, above = (family.deviance(y, np.exp(eta + side * step)) for side in (-1, 0, 1))
     expected = (below - 2 * at + above) / step**2 / 2
     assert_allclose(family.log_curvature(y, np.exp(eta)), expected, rtol=1e-5)
+
+
+def skewed(seed):
+    rng = np.random.default_rng(seed)
+    x, z = rng.lognormal(size=200), rng.normal(size=200)
+    return pd.DataFrame({"x": x, "w": z, "time": rng.gamma(2, np.exp(2 * x / 3))})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_selection_survives_a_start_far_from_the_optimum(seed):
+    frame = skewed(seed)
+    steps = fitted(frame, "gamma", "x + w", "select", direction="forward")["steps"]
+    fresh = [fitted(frame, "gamma", terms)["fit"].deviance[0] for terms in ("1", "x")]
+    assert_allclose(steps.deviance[:2], fresh, rtol=1e-9)
+
+
+def test_a_mean_whose_variance_overflows_is_out_of_range():
+    eta = np.array([[300.0], [400.0]])
+    rows = WorkingRows(FAMILIES["gamma"], LINKS["log"], np.ones(1), eta, np.exp(eta))
+    with np.errstate(over="ignore"):
+        assert rows.in_range().tolist() == [True, False]
 
 
 @pytest.mark.parametrize("family", ["binomial", "negative_binomial", "gamma"])

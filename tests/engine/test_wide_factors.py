@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from estimable import analyse
-from estimable.design import block
+from estimable.design import design
 from estimable.models import reduction
 from estimable.numerics.indicators import Indicators
 
@@ -48,8 +48,8 @@ def projections(monkeypatch):
 def agrees(monkeypatch):
     def check(analysis, data, **fields):
         by_codes = analyse(analysis, data, **fields)
-        for module in block, reduction:
-            monkeypatch.setattr(module, "WIDE", 10**6)
+        monkeypatch.setattr(design, "_WIDE_FACTOR", 10**6)
+        monkeypatch.setattr(reduction, "_SPARED_BY_MARGINS", 10**6)
         by_columns = analyse(analysis, data, **fields)
         assert by_codes.notes == by_columns.notes
         for name, table in by_columns.items():

@@ -17,7 +17,7 @@ _IS_DIGIT = np.array([bytes([byte]).isdigit() for byte in range(256)])
 
 
 def may_be_ids(values: Floats) -> bool:
-    """No count starts with 0, as a tenth of the fractions of finer measurements do."""
+    """False if all are whole, or if many have a first decimal of 0 (2.05), as no count has."""
     top = values[:_PROBED_CELLS]
     strays = top[(np.floor(top) < top) & (np.floor(top * 10) == np.floor(top) * 10)]
     return len(set(strays.tolist())) <= _MOST_STRAYS and bool((np.floor(values) < values).any())

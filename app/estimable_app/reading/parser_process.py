@@ -75,17 +75,18 @@ def _ods_merges(path: str, name: str) -> Iterator[_Range]:
 
     with ZipFile(path) as archive:
         content = archive.read("content.xml")
-    if b"-spanned" not in content:
-        return
-    top, is_wanted = 0, False
+    top, is_wanted, unseen = 0, False, content.count(b"-spanned=")
     for event, element in iterparse(BytesIO(content), ["start", "end"]):
+        if not unseen:  # mostly after a title, which spares parsing the table again
+            return
         if event == "start" and element.tag == f"{_ODS}table":
             is_wanted = element.get(f"{_ODS}name") == name
         elif event == "end" and element.tag == f"{_ODS}table-row":
             left = 0
-            for cell in element if is_wanted else ():
+            for cell in element:
+                unseen -= sum(key.endswith("-spanned") for key in cell.attrib)
                 height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
-                if height * width > 1:
+                if is_wanted and height * width > 1:
                     yield (top, left), (top + height - 1, left + width - 1)
                 left += count(cell, "columns-repeated")
             top += count(element, "rows-repeated") * is_wanted

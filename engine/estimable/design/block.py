@@ -1,4 +1,4 @@
-"""Products with the design matrix, a block of rows at a time."""
+"""Products with the design matrix, in which a factor that is a term by itself stays as codes."""
 
 from collections.abc import Callable
 
@@ -9,25 +9,17 @@ from estimable.core.factor import Factor
 from estimable.core.frame import Frame
 from estimable.core.records import cached_property
 from estimable.design.design import Design
-from estimable.design.predictors import Categorical
 from estimable.numerics.blocks import join_blocks, row_blocks
 from estimable.numerics.compensated import CodedMatrix, PreciseMatrix, SideBySide, SlicedMatrix
 
-WIDE = 64
-"""With more columns of factors than this, working on their codes is quicker than BLAS on all."""
-
 
 class DesignBlock:
-    """Some rows of X. A factor that is a term by itself stays as codes, not as its many columns."""
+    """Some rows of X, for products with a vector."""
 
     def __init__(self, design: Design, frame: Frame) -> None:
-        self._width, (lone, rest, self._places) = design.width, design.parts
+        self._width, (coded, rest, self._places) = design.width, design.parts
         self._columns = rest.encode(frame)
-        self._coded = [
-            (term.columns, matrix, factor.read(frame))
-            for term in lone
-            for factor, matrix in term.matrices.items()
-        ]
+        self._coded = [(columns, matrix, factor.read(frame)) for columns, factor, matrix in coded]
 
     def times(self, coefficients: Floats) -> Floats:
         total: Floats = coefficients[self._places] @ self._columns
@@ -56,16 +48,12 @@ def linear_predictor(design: Design, frame: Frame, coefficients: Floats) -> Floa
     return join_blocks(of_block, design_blocks(design, frame.n_rows))
 
 
-def has_wide_factors(design: Design) -> bool:
-    return design.width > WIDE and design.width - design.parts.rest.width > WIDE
-
-
 def times_matrix(design: Design, right: Floats) -> Callable[[Frame], Floats]:
     """X·right on some rows, transposed."""
-    if not has_wide_factors(design):
+    coded, rest, places = design.wide_parts
+    if not coded:
         return lambda frame: right.T @ design.encode(frame)
-    lone, rest, places = design.parts
-    by_level = {f: m.T @ right[term.columns] for term in lone for f, m in term.matrices.items()}
+    by_level = {factor: matrix.T @ right[columns] for columns, factor, matrix in coded}
 
     def product(frame: Frame) -> Floats:
         total = rest.encode(frame).T @ right[places]
@@ -76,43 +64,39 @@ def times_matrix(design: Design, right: Floats) -> Callable[[Frame], Floats]:
     return product
 
 
-class PreciseRows:
-    """X for compensated products, a block at a time."""
-
-    def __init__(self, design: Design, frame: Frame) -> None:
-        self._design, self._frame, self._is_coded = design, frame, has_wide_factors(design)
-        held = design.parts.rest.width if self._is_coded else 4 * design.width
-        self.blocks = row_blocks(frame.n_rows, held)
-
-    def of(self, rows: slice) -> PreciseMatrix:
-        design, frame = self._design, self._frame.block(rows)
-        if not self._is_coded:
-            return SlicedMatrix(design.encode(frame))
-        coded = (
-            (columns, CodedMatrix(of_levels, factor.size, factor.read(frame)))
-            for columns, factor, of_levels in self._codings
-        )
-        _, rest, places = design.parts
-        return SideBySide(design.width, [(places, SlicedMatrix(rest.encode(frame))), *coded])
-
-    @cached_property
-    def _codings(self) -> list[tuple[slice, Categorical, SlicedMatrix]]:
-        lone = self._design.parts.lone
-        return [(t.columns, f, SlicedMatrix(m)) for t in lone for f, m in t.matrices.items()]
-
-
 def column_sums(design: Design, frame: Frame, values: Floats, groups: Factor) -> Floats:
     """(columns, groups): X'·values within each group of rows."""
-    (lone, rest, places), count = design.parts, len(groups.levels)
+    (coded, rest, places), count = design.parts, len(groups.levels)
     sums, codes = np.zeros((design.width, count)), groups.codes.astype(np.intp)
     for rows in design_blocks(design, frame.n_rows):
         scores = rest.encode(frame.block(rows)) * values[rows]
         for place, column in zip(places, scores, strict=True):
             np.add.at(sums[place], codes[rows], column)
-    for term in lone:
-        for factor, matrix in term.matrices.items():
-            cells = np.bincount(
-                codes * factor.size + factor.read(frame), values, count * factor.size
-            )
-            np.matmul(matrix, cells.reshape(count, -1).T, out=sums[term.columns])
+    for columns, factor, matrix in coded:
+        cells = np.bincount(codes * factor.size + factor.read(frame), values, count * factor.size)
+        np.matmul(matrix, cells.reshape(count, -1).T, out=sums[columns])
     return sums
+
+
+class PreciseRows:
+    """X for compensated products, a block at a time."""
+
+    def __init__(self, design: Design, frame: Frame) -> None:
+        self._design, self._frame, (coded, rest, _) = design, frame, design.wide_parts
+        # Each block passes over a coding's whole matrix, so those blocks are longer.
+        self.blocks = row_blocks(frame.n_rows, rest.width * (1 if coded else 4))
+
+    def of(self, rows: slice) -> PreciseMatrix:
+        (coded, rest, places), frame = self._design.wide_parts, self._frame.block(rows)
+        if not coded:
+            return SlicedMatrix(self._design.encode(frame))
+        factors = (
+            (columns, CodedMatrix(sliced, factor.size, factor.read(frame)))
+            for (columns, factor, _), sliced in zip(coded, self._codings, strict=True)
+        )
+        dense = SlicedMatrix(rest.encode(frame))
+        return SideBySide(self._design.width, [(places, dense), *factors])
+
+    @cached_property
+    def _codings(self) -> list[SlicedMatrix]:
+        return [SlicedMatrix(own.matrix) for own in self._design.wide_parts.coded]

@@ -24,6 +24,8 @@ SHARED_WIDTH = 64
 KEPT_ROWS = 512
 """So few rows are encoded once, however many passes a fit makes."""
 
+_WIDE_FACTOR = 40  # columns
+
 Readings = Mapping[Any, Any]
 """On some rows: each factor's slots, and each covariate's columns."""
 
@@ -211,9 +213,20 @@ class Design:
 
     @cached_property
     def parts(self) -> "DesignParts":
-        lone = [term for term in self.terms if len(term.predictors) == len(term.bases) == 1]
-        others = [term for term in self.terms if term not in lone]
-        return DesignParts(lone, self.subset(others), np.array(columns_of(others), dtype=np.intp))
+        """For products with a vector, in which codes always beat columns."""
+        return self._parts(0)
+
+    @cached_property
+    def wide_parts(self) -> "DesignParts":
+        """For products with a matrix, in which they do so only if the columns are many."""
+        return self._parts(_WIDE_FACTOR)
+
+    def _parts(self, wider_than: int) -> "DesignParts":
+        lone = [t for t in self.terms if len(t.predictors) == len(t.bases) == 1]
+        coded = [term for term in lone if term.width > wider_than]
+        others = [term for term in self.terms if term not in coded]
+        codings = [Coded(t.columns, *own) for t in coded for own in t.matrices.items()]
+        return DesignParts(codings, self.subset(others), np.array(columns_of(others), np.intp))
 
     def offset(self, frame: Frame) -> Floats | float:
         return sum((offset.values(frame) for offset in self.offsets), 0.0)
@@ -228,9 +241,17 @@ class Design:
         return Design(tuple(kept), tuple(used), self.offsets)
 
 
+class Coded(NamedTuple):
+    """A term that is one factor, whose rows of X follow from its codes."""
+
+    columns: slice
+    factor: Categorical
+    matrix: Floats
+    """(columns, levels)."""
+
+
 class DesignParts(NamedTuple):
-    lone: list[Term]
-    """The terms that are one factor."""
+    coded: list[Coded]
     rest: Design
     places: Ints
     """Of the rest's columns in the whole."""

@@ -12,7 +12,7 @@ from estimable.core.errors import Refusal, quote
 from estimable.core.frame import Frame
 from estimable.core.memo import Memo
 from estimable.core.records import record
-from estimable.design.block import column_sums, has_wide_factors, times_matrix
+from estimable.design.block import column_sums, times_matrix
 from estimable.design.design import Design
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
@@ -123,7 +123,7 @@ def _row_meat(
         basis = basis_of(rows)
         return basis * adjusted(rows, basis)
 
-    if has_wide_factors(design):
+    if design.wide_parts.coded:
         residuals, blocks = units.residuals, row_blocks(n_units, design.width)
         if power:
             residuals = join_blocks(lambda rows: adjusted(rows, basis_of(rows)), blocks)

@@ -61,7 +61,7 @@ class Family(NamedTuple):
         return self.log_likelihood is not _no_likelihood
 
     def has_one_peak(self, link: Link) -> bool:
-        """Whether the likelihood is known to be concave, so that all starts lead to one optimum."""
+        """Whether the likelihood is known to be concave."""
         return link is self.canonical or (link is LINKS["log"] and self.log_curvature is not None)
 
 

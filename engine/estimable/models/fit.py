@@ -304,22 +304,30 @@ class Fit(ABC):
 
     def moves(self, kept: Sequence[Term], current: "Fit", terms: Sequence[Term]) -> Iterator[Move]:
         """For each term: `current`, the fit of the terms `kept`, without it or with it."""
-        classical = self.model.options.model_copy(update={"vcov": "classical"})
-        unsandwiched = replace(self, model=replace(self.model, options=classical))
-        places = dict(zip(kept, current.design.terms, strict=True))
         for term in terms:
-            others = [other for other in kept if other is not term]
-            moved = unsandwiched.restrict(others) if term in kept else self.restrict([*kept, term])
-            smaller, larger = (moved, current) if term in kept else (current, moved)
-            if not self.covariance.robust:
-                change = self.improvement(smaller, larger)
-                test = larger.test_change(change, larger.rank - smaller.rank)
-            elif term in kept and current.structure.is_full_rank:
-                test = current.test_coefficients(places[term])
-            else:
-                larger = self.restrict([*others, term]) if term in kept else larger
-                test = larger.test(larger.sequence()[smaller.rank :])
-            yield Move(test, moved.log_likelihood, moved.parameters)
+            yield (self._removal if term in kept else self._entry)(kept, current, term)
+
+    def _entry(self, kept: Sequence[Term], current: "Fit", term: Term) -> Move:
+        larger = self.restrict([*kept, term])
+        return Move(self._test_last(current, larger), larger.log_likelihood, larger.parameters)
+
+    def _removal(self, kept: Sequence[Term], current: "Fit", term: Term) -> Move:
+        others = [other for other in kept if other is not term]
+        classical = self.model.options.model_copy(update={"vcov": "classical"})  # spares a sandwich
+        smaller = replace(self, model=replace(self.model, options=classical)).restrict(others)
+        if not self.covariance.robust:
+            test = self._test_last(smaller, current)
+        elif current.structure.is_full_rank:
+            test = current.test_coefficients(current.design.terms[kept.index(term)])
+        else:
+            test = self._test_last(smaller, self.restrict([*others, term]))
+        return Move(test, smaller.log_likelihood, smaller.parameters)
+
+    def _test_last(self, smaller: "Fit", larger: "Fit") -> Test:
+        """Of what `larger` adds. For a robust test, that must be its last term."""
+        if self.covariance.robust:
+            return larger.test(larger.sequence()[smaller.rank :])
+        return larger.test_change(self.improvement(smaller, larger), larger.rank - smaller.rank)
 
     def sequence(self) -> Floats:
         """The triangle whose rows are the Type I hypotheses."""

@@ -9,7 +9,6 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
-from estimable.design.block import WIDE
 from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, Term, columns_of
 from estimable.design.predictors import Categorical
 from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
@@ -21,7 +20,7 @@ from estimable.numerics.triangle import Columns, reduce_rows, triangle_of, weigh
 _Shifted = tuple[Floats, Floats]
 """A triangle, and what was taken from each of its columns."""
 
-_CELLS_PER_LEVEL = 4
+_SPARED_BY_MARGINS, _CELLS_PER_LEVEL = 64, 4
 _PER_MARGIN, _PER_PAIR = 400, 30  # a row's work, in the multiplications that BLAS does meanwhile
 _SAMPLE_ROWS = 15
 _WEIGHTLESS = 1e-10
@@ -32,7 +31,7 @@ def triangle_for(model: Model) -> Floats:
     """Columns are shifted to near zero on the way, so that a large mean costs no digits."""
     design = model.design
     spared = sum(term.width for term in design.terms if not term.has_covariate)
-    if spared > WIDE and (found := _through_margins(model, spared)):
+    if spared > _SPARED_BY_MARGINS and (found := _through_margins(model, spared)):
         triangle, shift = found
     elif not design.covariates:
         triangle, shift = _of_factors(model)
@@ -61,8 +60,7 @@ def design_columns(design: Design) -> range:
 def restricted(triangle: Floats, design: Design, terms: Sequence[Term]) -> Floats:
     """The triangle of some of the design's terms."""
     places = [design_columns(design)[column] for column in columns_of(terms)]
-    constant = [] if terms and not terms[0].predictors else [0]
-    return triangle_of(triangle[:, [*constant, *places, -1]])
+    return triangle_of(triangle[:, [*dict.fromkeys([0, *places]), -1]])  # the intercept is 0 too
 
 
 def _of_factors(model: Model) -> _Shifted:
@@ -124,11 +122,11 @@ def _through_margins(model: Model, spared: int) -> _Shifted | None:
     varying, indicators = _Varying.of(model), Indicators(groupings, model.weights)
     if not (found := indicators.project(varying.without_constant, len(varying.places))):
         return None
-    coded = []
-    for cells, terms in zip(groupings, margins.values(), strict=True):
-        coded.append(_factor_columns(design, terms, Frame.of(cells.count, {}, cells.factors)))
-        coded[-1][0] = len(coded) == 1  # any one margin's levels add up to the constant
-    levels = np.hstack(coded)
+    each = zip(margins.values(), groupings, strict=True)
+    levels = np.hstack(
+        [_factor_columns(design, t, Frame.of(c.count, {}, c.factors)) for t, c in each]
+    )
+    levels[0, groupings[0].count :] = 0  # one margin's levels add up to the constant
     levels[varying.places] = found.effects
     between = triangle_of(large_product(levels, found.root.T).T)
     return varying.joined(between, indicators, found.effects)

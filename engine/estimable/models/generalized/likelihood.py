@@ -52,7 +52,7 @@ class Likelihood(ABC):
         """The limit in which these cases are fitted exactly."""
 
     def shortcut(self, origin: Floats, directions: Floats) -> Floats | None:
-        """The optimum along these directions, if a quick way finds it. It is yet to be checked."""
+        """The optimum along these directions, if steps without safeguards settle on it."""
         return None
 
     def in_range_from(self, origin: Floats, directions: Floats) -> Floats | None:

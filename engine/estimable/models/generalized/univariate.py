@@ -1,6 +1,7 @@
 """Generalized models with one linear predictor: every family but the multinomial."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf, isfinite, nan
 
@@ -83,10 +84,16 @@ class GeneralizedFit(LikelihoodFit):
         return 2 * (larger.log_likelihood - smaller.log_likelihood)  # each has its own theta
 
     def restrict(self, terms: Sequence[Term]) -> "GeneralizedFit":
-        model, guess = replace(self.model, design=self.design.subset(terms)), None
+        """From this optimum, if that leads to the only one. Far from it, scoring can go astray."""
+        model = replace(self.model, design=self.design.subset(terms))
         if self.likelihood.has_one_peak and not self.diverges:
-            guess = restricted(self.optimum.as_guess(), self.design, terms)
-        return fit_generalized(model, guess)
+            with suppress(Refusal):
+                fit = fit_generalized(
+                    model, restricted(self.optimum.as_guess(), self.design, terms)
+                )
+                if not fit.diverges:
+                    return fit
+        return fit_generalized(model)
 
     def remark(self, context: Context) -> None:
         super().remark(context)
