@@ -206,7 +206,10 @@ def tweedie(power: float) -> Family:
 
 def negative_binomial(theta: float) -> Family:
     def deviance(y: Floats, mu: Floats) -> Floats:
-        return 2 * (_y_log_ratio(y, mu) - (y + theta) * np.log1p((y - mu) / (mu + theta)))
+        """log((y + θ)/(μ + θ)) from a ratio above 1, as one near 0 would lose its digits."""
+        gap = y - mu
+        log_ratio = np.copysign(np.log1p(np.abs(gap) / (np.minimum(y, mu) + theta)), gap)
+        return 2 * (_y_log_ratio(y, mu) - (y + theta) * log_ratio)
 
     def log_likelihood(sample: Sample, total_deviance: float) -> float:
         y, weights = tally(sample)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import inf, sqrt
+from math import inf, log, sqrt
 from operator import iadd
 from typing import NamedTuple, Self
 
@@ -57,17 +57,21 @@ class ExponentialFamily(Likelihood):
     def at(self, coefficients: Floats) -> LikelihoodPoint:
         weights, residuals = np.empty((2, len(self.model.y)))
 
-        def fill(block: slice) -> tuple[float, float]:
+        def fill(block: slice) -> tuple[float, float, float]:
             working = self._working_at(coefficients, block)
             rows = self._rows(working, block)
             weights[block], residuals[block] = rows.weights, rows.residuals
             # Under the other links the coefficients themselves carry the means' size.
             size = rows.weights.sum() if self.link.limits[0] == 0 else 0.0
-            return float(rows.deviance.sum()) if working.in_range() else inf, size
+            over = rows.eta.max() - self._highest_eta if self.link is LINKS["log"] else 0.0
+            return float(rows.deviance.sum()) if working.in_range() else inf, size, over
 
-        deviance, size = map(sum, zip(*map_blocks(fill, self._blocks), strict=True))
+        deviances, sizes, overshoots = zip(*map_blocks(fill, self._blocks), strict=True)
         return LikelihoodPoint(
-            deviance, lambda: self._triangle(residuals, weights), sqrt(abs(size))
+            sum(deviances),
+            lambda: self._triangle(residuals, weights),
+            sqrt(abs(sum(sizes))),
+            max(0.0, *overshoots),
         )
 
     def score(self, coefficients: Floats) -> Floats | None:
@@ -196,6 +200,10 @@ class ExponentialFamily(Likelihood):
         return float(np.abs(self.model.y).mean()) or 1.0
 
     @cached_property
+    def _highest_eta(self) -> float:
+        return log(max(self.model.y.max(), self._typical))
+
+    @cached_property
     def _sides(self) -> Floats:
         """-1 or 1 for a row that η = ∓∞ would fit best, else 0."""
         y, (lowest, highest) = self.model.y, self.link.limits
@@ -231,6 +239,9 @@ class ExponentialFamily(Likelihood):
             deviance[far], weights[far], residuals[far] = _in_tails(
                 y[far], *self.link.logs(eta[far])
             )
+        if self.link is LINKS["log"] and residuals.max() > _LARGEST_RESIDUAL:  # as in the tails
+            excess = np.maximum(residuals / _LARGEST_RESIDUAL, 1)
+            weights, residuals = weights * excess, residuals / excess
         if self.prior is not None:
             deviance, weights = deviance * self.prior[block], weights * self.prior[block]
         return FittedRows(eta, mu, deviance, weights, residuals)

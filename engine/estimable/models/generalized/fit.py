@@ -14,7 +14,7 @@ from estimable.design.functions import LinearFunctions
 from estimable.models.fit import Fit, Hypothesis, Test
 from estimable.models.generalized.likelihood import Likelihood, not_converged, step_of
 from estimable.models.generalized.profile import profile_end
-from estimable.models.generalized.scoring import Constraint, Optimum, maximize
+from estimable.models.generalized.scoring import Constraint, Optimum, maximize, maximize_from
 from estimable.models.links import Link
 from estimable.models.summaries import FitSummary
 from estimable.numerics.distributions import t_critical
@@ -190,10 +190,7 @@ class LikelihoodFit(Fit):
         if near is None and self.diverges:
             return maximize(self.likelihood, constraint)
         near = near or self.optimum
-        try:
-            return maximize(near.likelihood, constraint, near.as_guess(), separable=False)
-        except Refusal:
-            return maximize(near.likelihood, constraint, separable=False)
+        return maximize_from(near, near.likelihood, constraint)
 
     @cached_property
     def _moderate(self) -> Solution:

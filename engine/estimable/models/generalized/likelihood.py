@@ -19,6 +19,8 @@ class LikelihoodPoint(NamedTuple):
     """Of [1, X, working residuals], under the working weights."""
     size: float = 0.0
     """The norm of the means, in the units of those residuals. Their rounding goes by it."""
+    overshoot: float = 0.0
+    """Under the log link, how far the largest η lies above the log of the largest y."""
 
 
 class Likelihood(ABC):

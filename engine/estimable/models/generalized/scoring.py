@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimable.core.arrays import EPSILON, Floats
+from estimable.core.errors import Refusal
 from estimable.core.records import record
 from estimable.models.generalized.likelihood import (
     Likelihood,
@@ -25,7 +26,8 @@ CONVERGED = 1e-16
 _OBJECTIVE_KNOWN, _UNMEASURABLE, _NEAR = 1e-13, 1e-10, 1e-2
 _ROUNDING = 100 * EPSILON
 _SLOW = 0.01
-_ITERATIONS, _HALVINGS, _MEMORY = 200, 40, 8
+_ITERATIONS, _HALVINGS, _MEMORY = 200, 60, 8
+_OVERSHOOT = 10  # in η: the deviance may allow far more, but scoring comes back by 1 a step
 _PATIENCE = 6  # steps, before separation is suspected
 _CREEPING = 30  # steps, after which acceleration is tried even far from the optimum
 
@@ -107,7 +109,8 @@ def maximize(
         ceiling = point.objective + _UNMEASURABLE * scale + noise * (sqrt(scale) + point.size)
         for _ in range(_HALVINGS):
             moved = coefficients + (move if basis is None else basis @ move)
-            if (trial := likelihood.at(moved)).objective <= ceiling:
+            trial = likelihood.at(moved)
+            if trial.objective <= ceiling and trial.overshoot <= point.overshoot + _OVERSHOOT:
                 break
             move = move / 2
         else:
@@ -116,6 +119,16 @@ def maximize(
             break
         coefficients, point, previous, travelled = moved, trial, gain, travelled + move
     raise not_converged()
+
+
+def maximize_from(
+    near: Optimum, likelihood: Likelihood, constraint: Constraint | None = None
+) -> Optimum:
+    """With the same cases separated. If `near` is too far to start from, it starts afresh."""
+    try:
+        return maximize(likelihood, constraint, near.as_guess(), separable=False)
+    except Refusal:
+        return maximize(likelihood, constraint, separable=False)
 
 
 def _limit(separation: Separation, constraint: Constraint | None, tolerance: float) -> Optimum:

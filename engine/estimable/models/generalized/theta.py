@@ -11,9 +11,10 @@ from estimable.core.arrays import Floats
 from estimable.models.families import Sample, negative_binomial, tally
 from estimable.models.generalized.exponential import ExponentialFamily
 from estimable.models.generalized.likelihood import not_converged
-from estimable.models.generalized.scoring import Optimum, maximize
+from estimable.models.generalized.scoring import Optimum, maximize_from
 
 _SMALLEST, _LARGEST = 1e-8, 1e6  # the latter as a multiple of the mean
+_LEAST_START = 0.1  # Poisson means that miss by far would suggest much less
 _ROUNDS = 200
 
 
@@ -27,12 +28,12 @@ def with_theta(
     if not (spread := float(sample.weights @ (sample.y / mu - 1) ** 2)):
         return poisson, first, inf
     # The likelihood may peak both at a finite theta and at infinity, so the search starts low.
-    theta, reach = min(max(float(sample.weights.sum()) / spread, 0.1), _LARGEST), 0.5
+    theta, reach = min(max(float(sample.weights.sum()) / spread, _LEAST_START), _LARGEST), 0.5
     if sample.weights @ ((sample.y - mu) ** 2 - sample.y) > 0:
-        theta = min(_best_theta(sample, mu, theta, reach), _LARGEST)
+        theta = min(max(_best_theta(sample, mu, theta, reach), _LEAST_START), _LARGEST)
     for _ in range(_ROUNDS):
         family = negative_binomial(theta)
-        optimum = maximize(replace(rest, family=family), guess=optimum.as_guess(), separable=False)
+        optimum = maximize_from(optimum, replace(rest, family=family))
         mu = rest.rows(optimum.solution.coefficients).mu
         if (better := _best_theta(sample, mu, theta, reach)) == inf:
             return poisson, first, inf

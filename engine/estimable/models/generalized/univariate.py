@@ -17,7 +17,7 @@ from estimable.models.families import Family
 from estimable.models.fit import Fit, Hypothesis, Residuals, Test
 from estimable.models.generalized.exponential import ExponentialFamily, Firth, FittedRows
 from estimable.models.generalized.fit import LikelihoodFit
-from estimable.models.generalized.scoring import Constraint, maximize
+from estimable.models.generalized.scoring import Constraint, Optimum, maximize
 from estimable.models.generalized.start import subsample_guess
 from estimable.models.generalized.theta import with_theta
 from estimable.models.model import Model
@@ -179,6 +179,8 @@ def fit_generalized(model: Model, guess: Floats | None = None) -> GeneralizedFit
     optimum, theta = maximize(likelihood, guess=guess), None
     if model.options.family == "negative_binomial":
         likelihood, optimum, theta = with_theta(likelihood, optimum)
+    elif isinstance(likelihood, Firth):
+        optimum = _better_peak(likelihood, optimum)
     columns, solution = design_columns(model.design), optimum.solution
     if isinstance(likelihood, Firth):
         information = solve(likelihood.unpenalized().at(solution.coefficients).triangle(), columns)
@@ -201,6 +203,14 @@ def fit_generalized(model: Model, guess: Floats | None = None) -> GeneralizedFit
             model, solution, fit.row_units(), classical, model.options.vcov
         ),
     )
+
+
+def _better_peak(likelihood: Firth, found: Optimum) -> Optimum:
+    """An outlying row gives the penalty a peak of its own, at which that row still informs."""
+    with suppress(Refusal):
+        other = maximize(likelihood, guess=maximize(likelihood.unpenalized()).as_guess())
+        return min(found, other, key=lambda optimum: optimum.objective)
+    return found
 
 
 def _likelihood(model: Model, family: Family) -> ExponentialFamily:

@@ -40,9 +40,8 @@ class WorkingRows:
             return np.ones(self.eta.shape[:-1], dtype=bool)
         least, most = self.mu.min(axis=-1), self.mu.max(axis=-1)
         inside: Bools = (self.family.lowest < least) & (most < self.family.highest)
-        inside &= (
-            self.family.variance(most) < np.inf
-        )  # or the weights vanish, as if all were settled
+        # An infinite variance would leave no weight, as if all were settled.
+        inside &= self.family.variance(most) < np.inf
         return inside & ((self.eta.min(axis=-1) > 0) | (most < 0) if self.link.one_sided else True)
 
     @property
