@@ -11,7 +11,7 @@ from estimable.core.analysis import analysis
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, listing
+from estimable.core.errors import Refusal, listing, quote
 from estimable.core.factor import Cells, example_rows
 from estimable.core.request import Names, Replicates, Seed
 from estimable.core.table import Count, Key, Number, Table, Tables
@@ -82,6 +82,12 @@ def permutation(request: PermutationRequest, data: Dataset, context: Context) ->
     if not asked:
         detail = "No permutation changes the mean. Add a term to test, or use bootstrap."
         raise Refusal("invalid_design", detail)
+    if (first := fit.design.term_of_mean) and first.predictors:
+        context.note(
+            "not_permuted",
+            f"Without an intercept, the F of {quote(first.label)} tests that all its means are 0. "
+            "No permutation moves their average, so its p-value tells only whether they differ.",
+        )
     strata = fit.model.frame.cells(request.within) if request.within else None
     if strata:
         _check_strata(fit, asked, strata, context)

@@ -1,4 +1,4 @@
-"""Products with the design matrix, in which a factor that is a term by itself stays as codes."""
+"""Products with the design matrix, in which a term of one factor may stay as codes."""
 
 from collections.abc import Callable
 
@@ -82,7 +82,8 @@ class PreciseRows:
     """X for compensated products, a block at a time."""
 
     def __init__(self, design: Design, frame: Frame) -> None:
-        self._design, self._frame, (coded, rest, _) = design, frame, design.wide_parts
+        self._design, self._frame = design, frame
+        coded, rest, _ = design.wide_parts
         # Each block passes over a coding's whole matrix, so those blocks are longer.
         self.blocks = row_blocks(frame.n_rows, rest.width * (1 if coded else 4))
 

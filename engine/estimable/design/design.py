@@ -158,6 +158,11 @@ class Design:
         return bool(self.terms) and not self.terms[0].predictors
 
     @cached_property
+    def term_of_mean(self) -> Term | None:
+        """The intercept, or else the first term of factors, whose columns then span it."""
+        return next((term for term in self.terms if not term.has_covariate), None)
+
+    @cached_property
     def factors(self) -> dict[str, Categorical]:
         return {p.name: p for p in self.predictors if isinstance(p, Categorical)}
 
@@ -218,7 +223,7 @@ class Design:
 
     @cached_property
     def wide_parts(self) -> "DesignParts":
-        """For products with a matrix, in which they do so only if the columns are many."""
+        """For products with a matrix, in which only a wide factor is quicker as codes."""
         return self._parts(_WIDE_FACTOR)
 
     def _parts(self, wider_than: int) -> "DesignParts":

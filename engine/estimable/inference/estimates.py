@@ -115,8 +115,8 @@ def evaluate(fit: Fit, functions: LinearFunctions) -> Estimates:
     values = functions.times(fit.solution.coefficients) + functions.constant
     errors, unknown = fit.std_errors(functions), ~fit.estimable(functions)
     values[unknown] = errors[unknown] = np.nan
-    if isinstance(df := fit.df(functions), np.ndarray):  # each function's own, so as unknown
-        df = np.where(unknown, np.nan, df)
+    if isinstance(df := fit.df(functions), np.ndarray):  # each function's own, like its error
+        df = np.where(errors > 0, df, np.nan)
     return Estimates(values, errors, df)
 
 

@@ -12,6 +12,8 @@ from estimable.models.fit import Test
 from estimable.numerics.groups import Groups, standardized_moments, summarize
 from estimable.numerics.order import quantile_places, values_at
 
+_MOST_IN_PAIRS = 0.25  # of the degrees of freedom within groups
+
 
 def bartlett(groups: Groups) -> Test:
     df, k = groups.count - 1, len(groups.count)
@@ -49,6 +51,12 @@ def homogeneity_tests(
             "zero_variance",
             "Within each group all values lie equally far from the centre, as in groups of two, "
             "so the tests on these distances are null.",
+        )
+    if groups.sum_sq.any() and np.count_nonzero(count == 2) > _MOST_IN_PAIRS * (count - 1).sum():
+        context.note(
+            "groups_of_two",
+            "In a group of two, both values lie equally far from the centre, so tests on such "
+            "distances find unequal variances far too often. Rely on bartlett alone.",
         )
     return tests
 

@@ -79,6 +79,7 @@ def collinearity_table(fit: Fit) -> Collinearity | None:
         own = columns[solution.kept[columns]]
         roots = solution.inverse[own].T, centred[:, own]
         log_gvif = sum(log_determinant(triangle_of(root)) for root in roots)
-        involved = aliased[own].any() or not len(own)
+        named = np.array([label is not None for label in term.column_labels])
+        involved = aliased[columns[named]].any()
         rows.append((term.label, None if involved else float(np.exp(log_gvif)), len(own)))
     return Collinearity.of_rows(rows)

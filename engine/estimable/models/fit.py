@@ -309,21 +309,21 @@ class Fit(ABC):
 
     def _entry(self, kept: Sequence[Term], current: "Fit", term: Term) -> Move:
         larger = self.restrict([*kept, term])
-        return Move(self._test_last(current, larger), larger.log_likelihood, larger.parameters)
+        return Move(self._test_added(current, larger), larger.log_likelihood, larger.parameters)
 
     def _removal(self, kept: Sequence[Term], current: "Fit", term: Term) -> Move:
         others = [other for other in kept if other is not term]
         classical = self.model.options.model_copy(update={"vcov": "classical"})  # spares a sandwich
         smaller = replace(self, model=replace(self.model, options=classical)).restrict(others)
         if not self.covariance.robust:
-            test = self._test_last(smaller, current)
+            test = self._test_added(smaller, current)
         elif current.structure.is_full_rank:
             test = current.test_coefficients(current.design.terms[kept.index(term)])
         else:
-            test = self._test_last(smaller, self.restrict([*others, term]))
+            test = self._test_added(smaller, self.restrict([*others, term]))
         return Move(test, smaller.log_likelihood, smaller.parameters)
 
-    def _test_last(self, smaller: "Fit", larger: "Fit") -> Test:
+    def _test_added(self, smaller: "Fit", larger: "Fit") -> Test:
         """Of what `larger` adds. For a robust test, that must be its last term."""
         if self.covariance.robust:
             return larger.test(larger.sequence()[smaller.rank :])

@@ -88,7 +88,8 @@ class Solution:
 def solve(triangle: Floats, columns: Sequence[int] | Ints) -> Solution:
     """Regress the triangle's last column on the given ones. Its first is the constant."""
     width = len(columns)
-    chosen = triangle if width == len(triangle) - 1 else triangle[:, [*columns, -1]]
+    is_whole = isinstance(columns, range) and width == len(triangle) - 1
+    chosen = triangle if is_whole else triangle[:, [*columns, -1]]
     norms = row_norms(chosen.T)[:width]
     factor = chosen if chosen is triangle else triangle_of(chosen)
     kept = np.abs(factor.diagonal()[:width]) > _CLEAR_PIVOT * norms

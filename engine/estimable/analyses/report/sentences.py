@@ -11,6 +11,7 @@ from estimable.analyses.report import figures, phrases
 from estimable.analyses.report.figures import is_known
 from estimable.analyses.report.phrases import WHY, Row
 from estimable.core.result import Result
+from estimable.design.design import Term
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.links import LINKS
@@ -33,6 +34,7 @@ _CHECKS = {
     "shapiro_wilk": ("The Shapiro-Wilk test", "non-normal residuals", "W"),
     "anderson_darling": ("The Anderson-Darling test", "non-normal residuals", "A²"),
     "brown_forsythe": ("The Brown-Forsythe test", "unequal variances", None),
+    "bartlett": ("Bartlett's test", "unequal variances", None),
     "breusch_pagan": ("The Breusch-Pagan test", "a variance that follows the predictors", None),
     "lack_of_fit": ("The test against pure error", "lack of fit", None),
     "overdispersion": ("Pearson's test", "overdispersion", None),
@@ -82,6 +84,7 @@ def deciding_tests(anova: Result) -> dict[str, Decision]:
 
 def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     tests, table = deciding_tests(result), {row["term"]: row for row in _rows(result, "anova")}
+    terms = {term.label: term for term in fit.design.terms}
     for term, test in list(tests.items())[:_MOST_TESTS]:
         effect = f"the effect of {term} on {fit.model.response.label}"
         method = _method_name(test, request.ss_type, fit)
@@ -92,11 +95,22 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         parts = [figures.f_statistic(*own), figures.p_value(test.p_value)]
         if test.method == "welch":  # on Welch's fewer df, F would overstate the share of variance
             own = itemgetter("statistic", "df", "df_error")(table[term])
-        if fit.assumes_normality and test.df_error < inf and is_known(own[0]):
+        of_means = terms[term] is fit.design.term_of_mean
+        if fit.assumes_normality and test.df_error < inf and is_known(own[0]) and not of_means:
             exact = is_known(table[term]["partial_eta_sq"]) or test.method == "greenhouse_geisser"
             parts.append(figures.partial_eta_sq(*own, request.confidence, exact))
+        if test.method == "f":
+            method += _scope(terms[term], test, fit)
         yield f"{effect} is {phrases.verdict(test.p_value, request)} ({method}): {', '.join(parts)}"
     yield from phrases.rest(len(tests) - _MOST_TESTS, "term")
+
+
+def _scope(term: Term, test: Decision, fit: Fit) -> str:
+    """Where a test is not plainly of all the differences that the term stands for."""
+    if term is fit.design.term_of_mean:
+        return " that all its means are 0, as the model has no intercept"
+    whole = sum(map(bool, term.column_labels)) * max(len(fit.model.outcomes) - 1, 1)
+    return f", of only {test.df:g} of its {whole} df" if test.df < whole else ""
 
 
 def _method_name(test: Decision, ss_type: int, fit: Fit) -> str:
@@ -233,6 +247,9 @@ def _trend(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 
 def _diagnostics(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     rows = {row["method"]: row for row in _rows(result, "tests") if is_known(row["p_value"])}
+    in_pairs = any(note.code == "groups_of_two" for note in result.notes)
+    for unfit in ("brown_forsythe", "breusch_pagan") if in_pairs else ("bartlett",):
+        rows.pop(unfit, None)
     for method, (name, fault, symbol) in _CHECKS.items():
         if (row := rows.get(method)) and _SPARE_CHECKS.get(method) not in rows:
             statistic = (

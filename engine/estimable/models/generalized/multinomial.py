@@ -211,10 +211,11 @@ class MultinomialFit(LikelihoodFit):
             slopes = -_softmax(others)
             slopes[k] = 1
             matrix = (slopes[1:].T[:, :, None] * x[:, None]).reshape(len(x), -1)
+            if not self.solution.is_full_rank:  # else arbitrary coefficients would set the slopes
+                matrix[~self.estimable(LinearFunctions(matrix))] = np.nan
             logit = eta[k] - np.logaddexp.reduce(others)
-            found.append(
-                (outcome, LinearFunctions(matrix, logit - matrix @ coefficients, functions.labels))
-            )
+            constant = logit - matrix @ coefficients
+            found.append((outcome, LinearFunctions(matrix, constant, functions.labels)))
         return found
 
     def row_residuals(self) -> Residuals:

@@ -8,7 +8,7 @@ from math import inf, isnan, log, nan, sqrt
 import numpy as np
 
 from estimable.core import limits
-from estimable.core.arrays import Floats, Ints
+from estimable.core.arrays import EPSILON, Floats, Ints
 from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Factor, cross
@@ -129,11 +129,12 @@ class MixedFit(Fit):
                 f"The best fit for {listing(singular)} lies on the boundary: a variance is 0 (and "
                 "its correlations null), or a correlation ±1. Tests may then be too liberal.",
             )
-        if self.point.error_df < _NO_ERROR_DF:
+        if self._lacks_error:
             context.note(
                 "singular_fit",
                 "The best fit lies on the boundary where the residual variance is 0: the random "
-                "effects absorb every row. Leave out the finest random term, or add replicates.",
+                "effects absorb every row, and tests that rest on that variance alone are null. "
+                "Leave out the finest random term, or add replicates.",
             )
 
     def random_effects(self) -> RandomEffects:
@@ -187,6 +188,12 @@ class MixedFit(Fit):
                 total += np.einsum("ij,ji->i", padded[level], term.effects.encode(frame))
         return total
 
+    def std_errors(self, functions: LinearFunctions) -> Floats:
+        errors = super().std_errors(functions)
+        if self._lacks_error:
+            errors[errors < self._vanishing * self.ordinary.std_errors(functions)] = 0
+        return errors
+
     def df(self, functions: LinearFunctions) -> Floats | float:
         if self.model.options.df_method == "asymptotic":
             return inf
@@ -195,6 +202,8 @@ class MixedFit(Fit):
 
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         wald, method = super().test(matrix, value), self.model.options.df_method
+        if self._lacks_error and len(matrix) and self._least_error(matrix) < self._vanishing:
+            return Test(nan, wald.df, nan)
         if method == "asymptotic" or isnan(wald.f):
             return wald
         whitened, scale = matrix @ self.solution.inverse, 1.0
@@ -237,6 +246,23 @@ class MixedFit(Fit):
 
     def leverage(self) -> Floats:
         return effects.leverages(self.point)
+
+    @cached_property
+    def _lacks_error(self) -> bool:
+        """Whether the search stopped on its way to σ² = 0."""
+        return self.point.error_df < _NO_ERROR_DF
+
+    @property
+    def _vanishing(self) -> float:
+        """As a share of the ordinary one, an error that σ takes to 0 is far below this."""
+        return float(max(self.point.error_df, EPSILON) ** 0.25)
+
+    def _least_error(self, matrix: Floats) -> float:
+        """Among all combinations of these functions, as a share of its ordinary error."""
+        ordinary = self.ordinary.solution
+        unit = np.linalg.qr((matrix @ ordinary.inverse).T)[0].T @ ordinary.upper
+        least = np.linalg.svd(unit @ self.solution.inverse, compute_uv=False)[-1]
+        return float(least * sqrt(self.covariance.dispersion / self.ordinary.covariance.dispersion))
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:

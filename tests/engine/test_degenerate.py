@@ -1,0 +1,81 @@
+"""Designs in which a term, a test or a variance is only partly there."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from estimable import analyse
+
+THREE = pd.DataFrame({"a": list("AAABBBCCC"), "y": [3, 4, 6, 8, 9, 7, 5, 6, 8.0]})
+
+
+def codes(answer):
+    return {note.code for note in answer.notes}
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_robust_comparison_needs_no_intercept(family):
+    usual, without = (
+        analyse("compare", THREE, formulas=["y ~ 1", larger], vcov="HC3", family=family)
+        for larger in ("y ~ a", "y ~ 0 + a")
+    )
+    assert_allclose(without["comparison"].p_value[1], usual["comparison"].p_value[1], rtol=1e-7)
+
+
+def test_a_factor_that_holds_the_mean_is_said_to():
+    data = THREE.assign(b=list("uvw") * 3)
+    sentence = analyse("report", data, formula="y ~ 0 + a + b").summary[0]
+    assert "all its means are 0" in sentence and "η²" not in sentence
+    assert "η²" not in analyse("report", data, formula="y ~ 0 + a").summary[0]
+    assert "not_permuted" in codes(analyse("permutation", data, formula="y ~ 0 + a", replicates=9))
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + c", "y ~ c + a"])
+def test_a_partly_aliased_term(formula):
+    data = THREE.assign(c=list("uuuuuuvvv"))
+    summary = analyse("report", data, formula=formula).summary
+    assert any("effect of a" in own and "only 1 of its 2 df" in own for own in summary)
+    assert analyse("diagnostics", data, formula=formula)["collinearity"].gvif.isna().all()
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_cells_of_two_rows_do_not_look_unequal(extra):
+    cells = [(a, b) for a in "ABCD" for b in "uvw"]
+    data, alarms = pd.DataFrame(cells * 2 + cells[:extra], columns=["a", "b"]), 0
+    for seed in range(40):
+        data["y"] = np.random.default_rng(seed).normal(size=len(data))
+        answer = analyse("report", data, formula="y ~ a*b", sections=[{"analysis": "diagnostics"}])
+        (sentence,) = (own for own in answer.summary if "varian" in own)
+        alarms += "points to" in sentence
+    assert alarms <= 6 and "groups_of_two" in codes(answer.sections[0])
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ b + a"])
+def test_unknown_probabilities_have_no_test(formula):
+    counts = {"Au": (5, 3, 2), "Bu": (2, 3, 5), "Cv": (8, 1, 1), "Dv": (1, 2, 7)}
+    rows = [(*cell, y) for cell, own in counts.items() for y in np.repeat(list("pqr"), own)]
+    fields = {"formula": formula, "family": "multinomial", "of": "a"}
+    data = pd.DataFrame(rows, columns=["a", "b", "y"])
+    answer = analyse("means", data, **fields)
+    assert answer["tests"].statistic.isna().all() and "not_estimable" in codes(answer)
+    within = analyse("posthoc", data, by="b", **fields)["comparisons"]
+    assert within.p_value.notna().sum() == 6  # A - B in u and C - D in v, for each outcome
+
+
+@pytest.mark.parametrize("df_method", ["satterthwaite", "kenward_roger", "asymptotic"])
+def test_a_residual_variance_of_zero_tests_nothing(df_method):
+    """One group has two rows, which `x` fits exactly. `z` varies between the groups."""
+    data = pd.DataFrame(
+        {
+            "g": list("aabcdefg"),
+            "x": [0, 1, 0.2, 0.9, 0.4, 0.7, 0.1, 0.5],
+            "z": [1, 1, 2, 3, 4, 5, 6, 7.0],
+            "y": [1, 1.8, 3.4, 3.8, 3.8, 7.4, 7.2, 7.0],
+        }
+    )
+    fields = {"formula": "y ~ x + z + (1|g)", "df_method": df_method}
+    answer = analyse("regression", data, **fields)
+    assert answer["coefficients"].p_value.isna().tolist() == [False, True, False]
+    assert "singular_fit" in codes(answer)
+    assert analyse("anova", data, **fields)["anova"].p_value.isna().tolist() == [True, False]
