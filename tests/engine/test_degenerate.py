@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from estimable import analyse
+from estimable.analyses.report.figures import number
 
 THREE = pd.DataFrame({"a": list("AAABBBCCC"), "y": [3, 4, 6, 8, 9, 7, 5, 6, 8.0]})
 
@@ -39,6 +40,16 @@ def test_a_partly_aliased_term(formula):
     assert analyse("diagnostics", data, formula=formula)["collinearity"].gvif.isna().all()
 
 
+def test_a_nested_factor_of_one_level_in_each_parent():
+    data = THREE.assign(b=THREE.a.str.lower(), x=np.arange(9.0) ** 2)
+    table = analyse("diagnostics", data, formula="y ~ a/b + x")["collinearity"]
+    assert table.gvif.isna().tolist() == [False, False, True]
+
+
+def test_a_figure_far_below_its_interval():
+    assert number(1e-200, 1e200) == "1.000e-200"
+
+
 @pytest.mark.parametrize("extra", [0, 1])
 def test_cells_of_two_rows_do_not_look_unequal(extra):
     cells = [(a, b) for a in "ABCD" for b in "uvw"]
@@ -49,6 +60,40 @@ def test_cells_of_two_rows_do_not_look_unequal(extra):
         (sentence,) = (own for own in answer.summary if "varian" in own)
         alarms += "points to" in sentence
     assert alarms <= 6 and "groups_of_two" in codes(answer.sections[0])
+
+
+@pytest.mark.parametrize(
+    ("cells", "test"),
+    [
+        ([(a, b, "c") for a in "ABCDEFGH" for b in "uv"], "Breusch-Pagan"),
+        ([("ABC"[i], "uvw"[j], "pqr"[(i + j) % 3]) for i in range(3) for j in range(3)], "Shapiro"),
+    ],
+)
+def test_a_test_that_the_design_decides_is_not_cited(cells, test):
+    data = pd.DataFrame(cells, columns=["a", "b", "c"])
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+    formula = "y ~ a + b" + " + c" * (data.c.nunique() > 1)
+    answer = analyse("report", data, formula=formula, sections=[{"analysis": "diagnostics"}])
+    assert (answer.sections[0]["tests"].p_value < 0.05).any()
+    assert "few_residual_df" in codes(answer.sections[0])
+    assert not any(test in sentence for sentence in answer.summary)
+
+
+@pytest.mark.parametrize(("size", "is_liberal"), [(3, True), (8, False)])
+def test_welch_on_many_small_groups(size, is_liberal):
+    y = np.random.default_rng(0).normal(size=12 * size)
+    answer = analyse(
+        "report", pd.DataFrame({"a": list("ABCDEFGHIJKL") * size, "y": y}), formula="y ~ a"
+    )
+    assert ("too often" in answer.summary[0]) == is_liberal
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_an_interval_on_almost_no_df_is_noted(unit):
+    y = np.array([0, 2, 1.02, 3.02, 2.04, 4.04]) * unit  # the two mean squares are nearly equal
+    data = pd.DataFrame({"g": list("aabbcc"), "y": y})
+    answer = analyse("variance-components", data, formula="y ~ (1|g)", method="anova")
+    assert answer["components"].df[0] < 0.01 and "not_estimable" in codes(answer)
 
 
 @pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ b + a"])

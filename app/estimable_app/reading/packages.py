@@ -60,7 +60,7 @@ def read_variables(reader: str, file: File, options: ReadOptions, spool: Spool) 
         spool.settings.check("max_cells", rows * width)
         chunks = []
         for place, (name, cells, labels, is_single) in enumerate(findings):
-            spool.add_columns([name])
+            spool.add_columns([name or ""])  # a damaged file may have lost it
             if (chunk := _labelled(cells, labels)) is None:
                 chunk = _unlabelled(cells, is_single)
             elif len(chunk.dictionary) - len(labels) <= _MOST_UNLABELLED:

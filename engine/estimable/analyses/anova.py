@@ -10,6 +10,7 @@ from estimable.inference.groups import (
     brown_forsythe_test,
     group_table,
     note_degenerate,
+    note_small_groups,
     welch_test,
 )
 from estimable.inference.named_tests import NamedTests
@@ -81,6 +82,7 @@ def _unequal_variances(fit: Fit, context: Context) -> UnequalVarianceTests | Non
     if len(design.predictors) != 1 or design.covariates or extras:
         return None
     note_degenerate(model.groups, context.label_cells(model.cells.factors), context)
+    note_small_groups(model.groups, context)
     return UnequalVarianceTests.of(
         {"welch": welch_test(model.groups), "brown_forsythe": brown_forsythe_test(model.groups)}
     )

@@ -5,6 +5,7 @@ from estimable.core.analysis import analysis
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
+from estimable.core.errors import listing
 from estimable.core.request import Names
 from estimable.core.table import OnRequest, Tables
 from estimable.inference.descriptives import Descriptives, descriptives
@@ -17,6 +18,7 @@ from estimable.inference.influence import (
     observation_table,
 )
 from estimable.inference.named_tests import AssumptionTests, rows_of
+from estimable.models.checks import shaped_by_design
 from estimable.models.fit import Fit, Test
 from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
@@ -90,6 +92,13 @@ def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> Assu
     tests = _equal_variances(fit, residuals, of, context) | fit.checks(context)
     if "breusch_pagan" in tests and np.isnan(tests["breusch_pagan"].f) and residuals.any():
         context.note("zero_variance", "All residuals have one size, so no spread can be tested.")
+    given = {row[0] for row in normality} | tests.keys()
+    if residuals.any() and (doubtful := [own for own in shaped_by_design(fit) if own in given]):
+        context.note(
+            "few_residual_df",
+            f"With {fit.df_residual:,} residual df for {fit.rank:,} coefficients, the design "
+            f"shapes the residuals, so do not rely on {listing(doubtful)}.",
+        )
     steps = np.diff(residuals)
     serial = ("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None)
     return AssumptionTests.of_rows([*normality, *rows_of(tests), serial])

@@ -64,6 +64,17 @@ def note_degenerate(groups: Groups, labels: Sequence[str], context: Context) -> 
         )
 
 
+def note_small_groups(groups: Groups, context: Context) -> None:
+    """Beyond this bound, Welch's test rejects about 10% of true nulls or more at a level of 5%."""
+    k = len(groups.count)
+    if k > 4 and groups.sum_sq.all() and (k - 2) * np.mean(1 / (groups.count - 1)) ** 2 > 0.75:
+        context.note(
+            "small_groups",
+            "With so many groups of so few rows, Welch's test and Games-Howell find differences "
+            "far too often. If the variances may be equal, rely on the classical F and on Tukey.",
+        )
+
+
 def welch_test(groups: Groups) -> Test:
     """As R's `oneway.test`."""
     k, n = len(groups.count), groups.count

@@ -1,5 +1,7 @@
 """How much single rows, and correlated terms, sway a fit."""
 
+from itertools import compress
+
 import numpy as np
 
 from estimable.core.context import Context
@@ -79,7 +81,6 @@ def collinearity_table(fit: Fit) -> Collinearity | None:
         own = columns[solution.kept[columns]]
         roots = solution.inverse[own].T, centred[:, own]
         log_gvif = sum(log_determinant(triangle_of(root)) for root in roots)
-        named = np.array([label is not None for label in term.column_labels])
-        involved = aliased[columns[named]].any()
+        involved = any(compress(aliased[columns], term.column_labels)) or not len(own)
         rows.append((term.label, None if involved else float(np.exp(log_gvif)), len(own)))
     return Collinearity.of_rows(rows)

@@ -14,6 +14,7 @@ from estimable.models.components.mean_squares import MeanSquares
 from estimable.models.components.moments import RESIDUAL, combined
 from estimable.numerics.distributions import f_tail
 
+_LEAST_DF = 0.1  # with much fewer, an interval no longer holds its own estimate
 _ZERO_MEAN = 1e-14  # of the SD
 
 
@@ -60,7 +61,8 @@ def component_table(
     low = variance * df / special.chdtri(df, tail)
     high = variance * df / (2 * special.gammaincinv(df / 2, tail))
 
-    negative, zero, unbounded = found.raw < 0, found.raw == 0, (df > 0) & ~np.isfinite(high)
+    negative, zero = found.raw < 0, found.raw == 0
+    unbounded = (variance > 0) & ~((df > _LEAST_DF) & np.isfinite(high))
     if negative.any():
         context.note(
             "negative_variance",
@@ -73,9 +75,9 @@ def component_table(
             f"The variance of {listing_where(sources, zero)} is exactly 0, so its interval, and "
             "any figure that divides by it, is null.",
         )
-    if unbounded.any():
+    if unbounded.any() and found.error_root is not None:
         context.note(
-            "not_estimable", f"The data set no bound to {listing_where(sources, unbounded)}."
+            "not_estimable", f"The data set no useful bound to {listing_where(sources, unbounded)}."
         )
     has_cv = abs(found.mean) > _ZERO_MEAN * sd[-1]
     if not has_cv:

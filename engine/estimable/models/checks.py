@@ -8,7 +8,7 @@ import numpy as np
 from estimable.core.arrays import EPSILON, Floats
 from estimable.core.context import Context
 from estimable.core.factor import Factor, cross, places_among
-from estimable.models.fit import Test
+from estimable.models.fit import Fit, Test
 from estimable.models.model import Model
 from estimable.models.reduction import triangle_for
 from estimable.numerics.groups import summarize
@@ -21,6 +21,13 @@ _COEFFICIENT_NOISE = 16 * EPSILON
 
 def _magnitude(values: Floats) -> float:
     return float(max(values.max(), -values.min()))
+
+
+def shaped_by_design(fit: Fit) -> list[str]:
+    """The tests that would tell more of the constraints on the residuals than of the errors."""
+    normality = ["shapiro_wilk", "anderson_darling", "lilliefors"] * (fit.df_residual < 3)
+    # Correlated residuals raise its χ² by about √(rank/2)·rank/df of its SDs; in pairs it equals n.
+    return normality + ["breusch_pagan"] * (fit.rank**3 > fit.df_residual**2)
 
 
 def breusch_pagan(model: Model, residuals: Floats) -> Test | None:

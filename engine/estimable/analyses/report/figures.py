@@ -11,7 +11,7 @@ def is_known(value: float | None) -> bool:
 
 def number(value: float, spread: float = 0.0) -> str:
     """Four digits, or more if that is what tells apart two limits `spread` from each other."""
-    extra = log10(abs(value) / spread) - 1 if value and 0 < spread < inf else 0
+    extra = log10(abs(value)) - log10(spread) - 1 if value and 0 < spread < inf else 0
     digits = min(4 + int(max(extra, 0)), 15)
     if 10.0 ** (digits - 1) - 0.5 <= abs(value) < 1e15:
         return f"{value:,.0f}"

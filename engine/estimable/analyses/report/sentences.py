@@ -13,6 +13,7 @@ from estimable.analyses.report.phrases import WHY, Row
 from estimable.core.result import Result
 from estimable.design.design import Term
 from estimable.inference.scales import mean_label, modelled_label
+from estimable.models.checks import shaped_by_design
 from estimable.models.fit import Fit
 from estimable.models.links import LINKS
 
@@ -101,6 +102,8 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             parts.append(figures.partial_eta_sq(*own, request.confidence, exact))
         if test.method == "f":
             method += _scope(terms[term], test, fit)
+        elif _has_note(result, "small_groups"):
+            method += ", which finds effects too often in so many small groups"
         yield f"{effect} is {phrases.verdict(test.p_value, request)} ({method}): {', '.join(parts)}"
     yield from phrases.rest(len(tests) - _MOST_TESTS, "term")
 
@@ -247,9 +250,10 @@ def _trend(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 
 def _diagnostics(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     rows = {row["method"]: row for row in _rows(result, "tests") if is_known(row["p_value"])}
-    in_pairs = any(note.code == "groups_of_two" for note in result.notes)
-    for unfit in ("brown_forsythe", "breusch_pagan") if in_pairs else ("bartlett",):
-        rows.pop(unfit, None)
+    in_pairs = _has_note(result, "groups_of_two")
+    unfit = ["brown_forsythe", "breusch_pagan"] if in_pairs else ["bartlett"]
+    for method in *unfit, *shaped_by_design(fit):
+        rows.pop(method, None)
     for method, (name, fault, symbol) in _CHECKS.items():
         if (row := rows.get(method)) and _SPARE_CHECKS.get(method) not in rows:
             statistic = (
@@ -283,6 +287,10 @@ _WORDINGS = {
     "diagnostics": _Wording("Diagnostics", _diagnostics),
     "predict": _Wording("Predictions", _predict),
 }
+
+
+def _has_note(result: Result, code: str) -> bool:
+    return any(note.code == code for note in result.notes)
 
 
 def _rows(result: Result, name: str) -> list[Row]:
