@@ -53,11 +53,14 @@ def answer_of(name, fields, sources):
 def check_answer(answer, validator, rendering="json"):
     document = json.loads(FORMATS["json"].whole(answer), parse_constant=_refuse_constant)
     validator.validate(document)
+    has_intervals = document["provenance"]["request"].get("method") != "moments"
     for result in [document, *document.get("sections", [])]:
         notes = document["notes"] + result["notes"]
         explained = {n["split"] for n in notes if n["code"] not in NOTES_THAT_EXPLAIN_NO_NULL}
         for table, rows in result["tables"].items():
             for row in rows:
+                if table == "components" and not has_intervals:
+                    del row["conf_low"]
                 splits = {None, result.get("split"), row["split"]}
                 _check_row(f"{result['analysis']}.{table}", row, splits & explained)
     form = FORMATS[rendering]
