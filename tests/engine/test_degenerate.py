@@ -79,6 +79,19 @@ def test_a_test_that_the_design_decides_is_not_cited(cells, test):
     assert not any(test in sentence for sentence in answer.summary)
 
 
+def test_many_slopes_leave_breusch_pagan_its_say():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(100, 20))).add_prefix("x")
+    fields = {"response": "y", "covariates": list(data), "sections": [{"analysis": "diagnostics"}]}
+    summary = analyse("report", data.assign(y=rng.normal(size=100)), **fields).summary
+    assert any("Breusch-Pagan" in sentence for sentence in summary)
+
+
+def test_a_term_without_margins_is_tested_whole():
+    data = pd.concat([THREE.assign(b="u"), THREE.assign(b="v", y=THREE.y**2)])
+    assert "only" not in analyse("report", data, formula="y ~ a:b").summary[0]
+
+
 @pytest.mark.parametrize(("size", "is_liberal"), [(3, True), (8, False)])
 def test_welch_on_many_small_groups(size, is_liberal):
     y = np.random.default_rng(0).normal(size=12 * size)

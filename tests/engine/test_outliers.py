@@ -45,6 +45,13 @@ def test_one_huge_count_leaves_no_score(seed):
     assert_allclose((y - np.exp(x @ found.estimate)) @ x, 0, atol=1e-3)
 
 
+def test_rows_of_a_vanishing_mean_count_in_the_dispersion():
+    t = np.arange(60.0)
+    data = pd.DataFrame({"t": t, "y": 100 * np.exp(-t) + np.random.default_rng(0).normal(size=60)})
+    fit = analyse("regression", data, formula="y ~ t", link="log")["fit"]
+    assert_allclose(fit.dispersion, fit.deviance / 58, rtol=1e-9)
+
+
 def test_the_negative_binomial_deviance_of_a_mean_far_too_high():
     y, mu, theta = np.array([0.0, 3, 50]), np.array([1e17, 1e15, 2]), 1.5
     saturated, fitted = (stats.nbinom.logpmf(y, theta, theta / (theta + own)) for own in (y, mu))

@@ -111,8 +111,10 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 def _scope(term: Term, test: Decision, fit: Fit) -> str:
     """Where a test is not plainly of all the differences that the term stands for."""
     if term is fit.design.term_of_mean:
-        return " that all its means are 0, as the model has no intercept"
-    whole = sum(map(bool, term.column_labels)) * max(len(fit.model.outcomes) - 1, 1)
+        scale = " on the link's scale" * (fit.link is not LINKS["identity"])
+        return f" that all its means are 0{scale}, as the model has no intercept"
+    spans_mean = not (term.has_covariate or any(basis.coding for basis in term.bases.values()))
+    whole = (sum(map(bool, term.column_labels)) - spans_mean) * max(len(fit.model.outcomes) - 1, 1)
     return f", of only {test.df:g} of its {whole} df" if test.df < whole else ""
 
 

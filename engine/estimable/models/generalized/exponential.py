@@ -69,7 +69,7 @@ class ExponentialFamily(Likelihood):
         deviances, sizes, overshoots = zip(*map_blocks(fill, self._blocks), strict=True)
         return LikelihoodPoint(
             sum(deviances),
-            lambda: self._triangle(residuals, weights),
+            lambda: self._step_triangle(residuals, weights),
             sqrt(abs(sum(sizes))),
             max(0.0, *overshoots),
         )
@@ -239,12 +239,20 @@ class ExponentialFamily(Likelihood):
             deviance[far], weights[far], residuals[far] = _in_tails(
                 y[far], *self.link.logs(eta[far])
             )
-        if self.link is LINKS["log"] and residuals.max() > _LARGEST_RESIDUAL:  # as in the tails
-            excess = np.maximum(residuals / _LARGEST_RESIDUAL, 1)
-            weights, residuals = weights * excess, residuals / excess
         if self.prior is not None:
             deviance, weights = deviance * self.prior[block], weights * self.prior[block]
         return FittedRows(eta, mu, deviance, weights, residuals)
+
+    def _step_triangle(self, residuals: Floats, weights: Floats) -> Floats:
+        """As in the tails, a trace of weight carries an outlier's pull. Pearson's sum is kept."""
+        if self.link is not LINKS["log"] or not residuals.max() > _LARGEST_RESIDUAL:
+            return self._triangle(residuals, weights)
+        capped = np.minimum(residuals, _LARGEST_RESIDUAL)
+        triangle = self._triangle(capped, weights * np.maximum(residuals / _LARGEST_RESIDUAL, 1))
+        triangle[-1, -1] = np.sqrt(
+            triangle[-1, -1] ** 2 + (weights * residuals) @ (residuals - capped)
+        )
+        return triangle
 
     def _triangle(self, target: Floats, weights: Floats) -> Floats:
         return triangle_for(replace(self._working_model, y=target, weights=weights))

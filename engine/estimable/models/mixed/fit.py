@@ -198,7 +198,8 @@ class MixedFit(Fit):
         if self.model.options.df_method == "asymptotic":
             return inf
         whitened = replace(functions, matrix=functions.matrix @ self.solution.inverse)
-        return self._uncertainty.df(whitened)
+        df = self._uncertainty.df(whitened)
+        return np.where(self.std_errors(functions) > 0, df, nan) if self._lacks_error else df
 
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         wald, method = super().test(matrix, value), self.model.options.df_method
