@@ -50,10 +50,8 @@ def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]
         found = book.get_sheet_by_name(name, load_merged_cells=True)
         merged: Iterable[_Range] = found.merged_cell_ranges
     except calamine.MergedCellsNotSupported:
-        found, merged = (
-            book.get_sheet_by_name(name, load_merged_cells=False),
-            _ods_merges(path, name),
-        )
+        found = book.get_sheet_by_name(name, load_merged_cells=False)
+        merged = _ods_merges(path, name)
     yield found.height * found.width
     if found.start is None or found.height * found.width > most_cells:
         return

@@ -110,5 +110,6 @@ def analysis(
 def _levels(context: Context) -> Levels | None:
     if not context.levels:
         return None
-    labels, factors = ([key[part] for key in context.levels] for part in (0, 1))
+    labels = [label for label, _ in context.levels]  # `zip(*...)` is slow for very many
+    factors = [factor for _, factor in context.levels]
     return Levels(level=labels, factor=factors, value=list(context.levels.values()))

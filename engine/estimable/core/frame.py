@@ -42,6 +42,11 @@ class Frame:
         """Made-up rows, such as a grid of levels."""
         return cls(n_rows, values, factors, range(n_rows))
 
+    @classmethod
+    def of_cells(cls, cells: Cells) -> "Frame":
+        """A row for each."""
+        return cls.of(cells.count, {}, cells.factors)
+
     @property
     def is_summary(self) -> bool:
         return self.source is not None and self.source.is_summary

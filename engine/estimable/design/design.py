@@ -158,9 +158,18 @@ class Design:
         return bool(self.terms) and not self.terms[0].predictors
 
     @cached_property
+    def factor_terms(self) -> list[Term]:
+        """Those without a covariate, whose columns are constant within a cell."""
+        return [term for term in self.terms if not term.has_covariate]
+
+    @cached_property
+    def factor_width(self) -> int:
+        return sum(term.width for term in self.factor_terms)
+
+    @property
     def term_of_mean(self) -> Term | None:
         """The intercept, or else the first term of factors, whose columns then span it."""
-        return next((term for term in self.terms if not term.has_covariate), None)
+        return next(iter(self.factor_terms), None)
 
     @cached_property
     def factors(self) -> dict[str, Categorical]:

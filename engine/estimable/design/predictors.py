@@ -161,7 +161,7 @@ class Categorical:
         self, parents: Sequence["Categorical"], frame: Frame, declared: bool
     ) -> "Categorical":
         cells = frame.cells([*(parent.name for parent in parents), self.name])
-        observed = Frame.of(cells.count, {}, cells.factors)
+        observed = Frame.of_cells(cells)
         n_families = prod(parent.size for parent in parents)
         limits.DESIGN_COLUMNS.check(max(n_families, cells.count), "The model")
         family = cell_index(parents, [parent.read(observed) for parent in parents])

@@ -133,7 +133,7 @@ def _from_residuals(
     model, factors = fit.model, list(family.slots)
     cells = model.frame.cells(factor.name for factor in factors)
     groups = summarize_cells(model.frame, fit.residuals, cells, model.weights)
-    filled = Frame.of(cells.count, {}, cells.factors)
+    filled = Frame.of_cells(cells)
     keys = cell_index(factors, [factor.read(filled) for factor in factors])
     place = {key: i for i, key in enumerate(keys.tolist())}
     rows = [place.get(key, -1) for key in cell_index(factors, list(family.slots.values())).tolist()]

@@ -26,7 +26,7 @@ def _magnitude(values: Floats) -> float:
 def shaped_by_design(fit: Fit) -> list[str]:
     """The tests that would tell more of the constraints on the residuals than of the errors."""
     normality = ["shapiro_wilk", "anderson_darling", "lilliefors"] * (fit.df_residual < 3)
-    levels = min(sum(term.width for term in fit.design.terms if not term.has_covariate), fit.rank)
+    levels = min(fit.design.factor_width, fit.rank)
     # The residuals of a small block mirror one another, which inflates χ²: in pairs it equals n.
     return normality + ["breusch_pagan"] * (levels**3 > fit.df_residual**2)
 

@@ -19,7 +19,7 @@ from estimable.models.reduction import design_columns, triangle_for
 from estimable.models.request import Clustered
 from estimable.numerics.blocks import join_blocks, row_blocks
 from estimable.numerics.least_squares import Solution
-from estimable.numerics.triangle import Columns, reduce_rows, row_norms, triangle_of, weighted
+from estimable.numerics.triangle import TallMatrix, reduce_rows, row_norms, triangle_of, weighted
 
 FULL_LEVERAGE = 1 - 1e-10
 
@@ -64,16 +64,14 @@ class Units(NamedTuple):
         """Times a row of X, its score."""
         return self.residuals if self.weights is None else self.residuals * np.sqrt(self.weights)
 
-    def basis(self, design: Design, solution: Solution) -> Columns:
+    def basis(self, design: Design, solution: Solution) -> TallMatrix:
         """(rank, units): the rows of Q, whose squared lengths are the leverages."""
         product = times_matrix(design, solution.inverse)
         return weighted(lambda rows: product(self.frame.block(rows)), self.weights)
 
     def leverage(self, design: Design, solution: Solution) -> Floats:
-        basis, blocks = (
-            self.basis(design, solution),
-            row_blocks(self.frame.n_rows, 2 * design.width),
-        )
+        basis = self.basis(design, solution)
+        blocks = row_blocks(self.frame.n_rows, 2 * design.width)
         return join_blocks(lambda rows: row_norms(basis(rows).T) ** 2, blocks)
 
 
@@ -108,6 +106,9 @@ def _row_meat(
     model: Model, solution: Solution, units: Units, power: float
 ) -> tuple[Floats, Floats | None]:
     design, n_units = model.design, units.frame.n_rows
+    is_wide = bool(design.wide_parts.coded)
+    if is_wide and not power:  # no leverages, so no basis
+        return _through_weights(model, solution, units), None
     basis_of = units.basis(design, solution)
     fully_fitted: dict[int, Floats] = {}
 
@@ -123,10 +124,9 @@ def _row_meat(
         basis = basis_of(rows)
         return basis * adjusted(rows, basis)
 
-    if design.wide_parts.coded:
-        residuals, blocks = units.residuals, row_blocks(n_units, design.width)
-        if power:
-            residuals = join_blocks(lambda rows: adjusted(rows, basis_of(rows)), blocks)
+    if is_wide:
+        blocks = row_blocks(n_units, design.width)
+        residuals = join_blocks(lambda rows: adjusted(rows, basis_of(rows)), blocks)
         meat = _through_weights(model, solution, units._replace(residuals=residuals))
     else:
         meat = reduce_rows(scores, n_units, solution.rank)

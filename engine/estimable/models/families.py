@@ -60,10 +60,6 @@ class Family(NamedTuple):
     def has_likelihood(self) -> bool:
         return self.log_likelihood is not _no_likelihood
 
-    def has_one_peak(self, link: Link) -> bool:
-        """Whether the likelihood is known to be concave."""
-        return link is self.canonical or (link is LINKS["log"] and self.log_curvature is not None)
-
 
 def _y_log_ratio(y: Floats, mu: Floats) -> Floats:
     """y·log(y/μ), which is 0 at y = 0. Several times faster than `xlogy`."""
@@ -206,7 +202,7 @@ def tweedie(power: float) -> Family:
 
 def negative_binomial(theta: float) -> Family:
     def deviance(y: Floats, mu: Floats) -> Floats:
-        """log((y + θ)/(μ + θ)) from a ratio above 1, as one near 0 would lose its digits."""
+        # log((y + θ)/(μ + θ)) from a ratio above 1, as one near 0 would lose its digits.
         gap = y - mu
         log_ratio = np.copysign(np.log1p(np.abs(gap) / (np.minimum(y, mu) + theta)), gap)
         return 2 * (_y_log_ratio(y, mu) - (y + theta) * log_ratio)

@@ -11,7 +11,7 @@ import numpy as np
 from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.frame import Frame
-from estimable.core.records import record
+from estimable.core.records import cached_property, record
 from estimable.design.design import Design, Term
 from estimable.design.functions import LinearFunctions
 from estimable.models.covariance import Covariance, Units
@@ -313,8 +313,7 @@ class Fit(ABC):
 
     def _removal(self, kept: Sequence[Term], current: "Fit", term: Term) -> Move:
         others = [other for other in kept if other is not term]
-        classical = self.model.options.model_copy(update={"vcov": "classical"})  # spares a sandwich
-        smaller = replace(self, model=replace(self.model, options=classical)).restrict(others)
+        smaller = self._without_sandwich.restrict(others)
         if not self.covariance.robust:
             test = self._test_added(smaller, current)
         elif current.structure.is_full_rank:
@@ -322,6 +321,12 @@ class Fit(ABC):
         else:
             test = self._test_added(smaller, self.restrict([*others, term]))
         return Move(test, smaller.log_likelihood, smaller.parameters)
+
+    @cached_property
+    def _without_sandwich(self) -> "Fit":
+        """For refits of which only the rank and the likelihood are wanted."""
+        options = self.model.options.model_copy(update={"vcov": "classical"})
+        return replace(self, model=replace(self.model, options=options))
 
     def _test_added(self, smaller: "Fit", larger: "Fit") -> Test:
         """Of what `larger` adds. For a robust test, that must be its last term."""

@@ -56,7 +56,7 @@ class Model:
 
     @cached_property
     def cell_frame(self) -> Frame:
-        return Frame.of(self.cells.count, {}, self.cells.factors)
+        return Frame.of_cells(self.cells)
 
     @cached_property
     def groups(self) -> Groups:

@@ -15,7 +15,7 @@ from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
 from estimable.models.model import Model
 from estimable.numerics.blocks import large_product
 from estimable.numerics.indicators import Indicators
-from estimable.numerics.triangle import Columns, reduce_rows, triangle_of, weighted, with_rows
+from estimable.numerics.triangle import TallMatrix, reduce_rows, triangle_of, weighted, with_rows
 
 _Shifted = tuple[Floats, Floats]
 """A triangle, and what was taken from each of its columns."""
@@ -29,9 +29,8 @@ _SMALLEST = 1e-140
 
 def triangle_for(model: Model) -> Floats:
     """Columns are shifted to near zero on the way, so that a large mean costs no digits."""
-    design = model.design
-    spared = sum(term.width for term in design.terms if not term.has_covariate)
-    if spared > _SPARED_BY_MARGINS and (found := _through_margins(model, spared)):
+    design, spared = model.design, model.design.factor_width
+    if spared > _SPARED_BY_MARGINS and (found := _through_margins(model)):
         triangle, shift = found
     elif not design.covariates:
         triangle, shift = _of_factors(model)
@@ -59,8 +58,13 @@ def design_columns(design: Design) -> range:
 
 def restricted(triangle: Floats, design: Design, terms: Sequence[Term]) -> Floats:
     """The triangle of some of the design's terms."""
-    places = [design_columns(design)[column] for column in columns_of(terms)]
-    return triangle_of(triangle[:, [*dict.fromkeys([0, *places]), -1]])  # the intercept is 0 too
+    places = dict.fromkeys([0, *_places(design, terms)])  # the intercept is at 0 too
+    return triangle_of(triangle[:, [*places, -1]])
+
+
+def _places(design: Design, terms: Sequence[Term]) -> list[int]:
+    """Of their columns in the triangle."""
+    return [design_columns(design)[column] for column in columns_of(terms)]
 
 
 def _of_factors(model: Model) -> _Shifted:
@@ -77,7 +81,7 @@ def _of_factors(model: Model) -> _Shifted:
 class _Varying(NamedTuple):
     """The constant, the columns with a covariate, and y: all that varies within a cell."""
 
-    columns: Columns
+    columns: TallMatrix
     shift: Floats
     places: list[int]
     """In the triangle, of all but the constant."""
@@ -85,8 +89,8 @@ class _Varying(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "_Varying":
         slopes = [term for term in model.design.terms if term.has_covariate]
-        places = [design_columns(model.design)[column] for column in columns_of(slopes)]
-        return cls(*_shifted_rows(model, model.design.subset(slopes)), [*places, -1])
+        columns, shift = _shifted_rows(model, model.design.subset(slopes))
+        return cls(columns, shift, [*_places(model.design, slopes), -1])
 
     def without_constant(self, rows: slice) -> Floats:
         return self.columns(rows)[1:]
@@ -107,9 +111,9 @@ def _through_cells(model: Model) -> _Shifted:
     return varying.joined(_between_cells(model, varying.places, means, weight), indicators, means)
 
 
-def _through_margins(model: Model, spared: int) -> _Shifted | None:
+def _through_margins(model: Model) -> _Shifted | None:
     """For wide factors that cross, whose cells are far more than their levels."""
-    design = model.design
+    design, spared = model.design, model.design.factor_width
     if model.frame.is_summary or model.cells.count < _CELLS_PER_LEVEL * spared:
         return None
     margins = _margins(design)
@@ -123,9 +127,7 @@ def _through_margins(model: Model, spared: int) -> _Shifted | None:
     if not (found := indicators.project(varying.without_constant, len(varying.places))):
         return None
     each = zip(margins.values(), groupings, strict=True)
-    levels = np.hstack(
-        [_factor_columns(design, t, Frame.of(c.count, {}, c.factors)) for t, c in each]
-    )
+    levels = np.hstack([_factor_columns(design, own, Frame.of_cells(cells)) for own, cells in each])
     levels[0, groupings[0].count :] = 0  # one margin's levels add up to the constant
     levels[varying.places] = found.effects
     between = triangle_of(large_product(levels, found.root.T).T)
@@ -135,10 +137,9 @@ def _through_margins(model: Model, spared: int) -> _Shifted | None:
 def _margins(design: Design) -> dict[tuple[Categorical, ...], list[Term]]:
     """The factors of each term that no other contains, with the terms that their cells span."""
     margins: dict[tuple[Categorical, ...], list[Term]] = {}
-    for term in sorted(design.terms, key=lambda term: -len(term.predictors)):
-        if not term.has_covariate:
-            wider = (margin for margin in margins if term.members.issubset(margin))
-            margins.setdefault(next(wider, term.factors), []).append(term)
+    for term in sorted(design.factor_terms, key=lambda term: -len(term.predictors)):
+        wider = (margin for margin in margins if term.members.issubset(margin))
+        margins.setdefault(next(wider, term.factors), []).append(term)
     return margins
 
 
@@ -157,8 +158,7 @@ def _between_cells(model: Model, places: list[int], means: Floats, weight: Float
     design = model.design
 
     def encoded(rows: slice) -> Floats:
-        terms = [term for term in design.terms if not term.has_covariate]
-        return _factor_columns(design, terms, model.cell_frame.block(rows))
+        return _factor_columns(design, design.factor_terms, model.cell_frame.block(rows))
 
     def columns(rows: slice) -> Floats:
         is_full = len(weight) == design.n_cells <= SHARED_WIDTH
@@ -169,7 +169,7 @@ def _between_cells(model: Model, places: list[int], means: Floats, weight: Float
     return reduce_rows(weighted(columns, weight), len(weight), design_columns(design).stop + 1)
 
 
-def _shifted_rows(model: Model, design: Design) -> tuple[Columns, Floats]:
+def _shifted_rows(model: Model, design: Design) -> tuple[TallMatrix, Floats]:
     place = design_columns(design)
 
     def shifted(frame: Frame, target: Floats, shift: Floats | None = None) -> Floats:

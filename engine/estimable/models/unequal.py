@@ -16,7 +16,7 @@ from estimable.models.covariance import FULL_LEVERAGE, Covariance, robust_covari
 from estimable.models.fit import Fit, Test
 from estimable.models.linear import LinearFit, require_linear
 from estimable.numerics.blocks import map_blocks, row_blocks
-from estimable.numerics.triangle import Columns, back_solve, triangle_of
+from estimable.numerics.triangle import TallMatrix, back_solve, triangle_of
 
 
 def with_unequal_variances(fit: Fit, shown: Collection[Predictor], purpose: str) -> Fit:
@@ -107,7 +107,7 @@ class _BellMcCaffrey(LinearFit):
         return Test(wald.f * df_error / (df_error + q - 1) if df_error > 0 else nan, q, df_error)
 
     @cached_property
-    def _basis(self) -> Columns:
+    def _basis(self) -> TallMatrix:
         return self.units().basis(self.design, self.solution)
 
     def _work(self, count: int) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Cells
 from estimable.core.records import cached_property, record
 from estimable.numerics.blocks import reduce_blocks, row_blocks
-from estimable.numerics.triangle import Columns, back_solve, well_conditioned_root
+from estimable.numerics.triangle import TallMatrix, back_solve, well_conditioned_root
 
 _NO_DIRECTION = 1e-11  # of the squared length of a unit column
 
@@ -35,7 +35,7 @@ class Indicators:
     def n_rows(self) -> int:
         return len(self.groupings[0].codes)
 
-    def totals(self, columns: Columns, width: int) -> Floats:
+    def totals(self, columns: TallMatrix, width: int) -> Floats:
         """(width, levels): each column's weighted sum in each level."""
 
         def of_block(rows: slice) -> Floats:
@@ -46,7 +46,7 @@ class Indicators:
         total: Floats = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, width))
         return total
 
-    def less(self, columns: Columns, effects: Floats) -> Columns:
+    def less(self, columns: TallMatrix, effects: Floats) -> TallMatrix:
         """The columns without the effects of each row's levels."""
 
         def deviations(rows: slice) -> Floats:
@@ -57,7 +57,7 @@ class Indicators:
 
         return deviations
 
-    def project(self, columns: Columns, width: int) -> Projection | None:
+    def project(self, columns: TallMatrix, width: int) -> Projection | None:
         """None if the groupings are so loosely linked that the cross-product loses digits."""
         counts = self._gram(None if self.weights is None else np.sign(self.weights))
         kept, spans = _independent(counts)

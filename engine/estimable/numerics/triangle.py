@@ -17,8 +17,8 @@ _COLUMNS_PER_UPDATE, _MOST_UPDATES = 100, 10  # beyond these, a plain QR is fast
 _FEW_VALUES = 1_024
 _NARROW, _NARROW_WITH_KERNELS, _STRIP_ROWS = 12, 32, 256
 
-Columns = Callable[[slice], Floats]
-"""A tall matrix that never exists whole: it gives a new block of rows at a time, transposed."""
+TallMatrix = Callable[[slice], Floats]
+"""It never exists whole, but gives a new block of rows at a time, transposed."""
 
 
 def triangle_of(matrix: Floats) -> Floats:
@@ -67,7 +67,7 @@ def with_rows(triangle: Floats, rows: Floats) -> Floats:
     return joined
 
 
-def reduce_rows(columns_of: Columns, n_rows: int, width: int) -> Floats:
+def reduce_rows(columns_of: TallMatrix, n_rows: int, width: int) -> Floats:
     blocks = row_blocks(n_rows, width, fewest=2 * width)
     if len(blocks) > 1:
         gram = reduce_blocks(lambda rows: _gram(columns_of(rows)), iadd, blocks)
@@ -76,7 +76,7 @@ def reduce_rows(columns_of: Columns, n_rows: int, width: int) -> Floats:
     return reduce_blocks(lambda rows: triangle_of(columns_of(rows).T), with_rows, blocks)
 
 
-def weighted(columns: Columns, weights: Floats | None) -> Columns:
+def weighted(columns: TallMatrix, weights: Floats | None) -> TallMatrix:
     if weights is None:
         return columns
 

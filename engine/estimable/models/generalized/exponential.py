@@ -115,7 +115,9 @@ class ExponentialFamily(Likelihood):
 
     @property
     def has_one_peak(self) -> bool:
-        return self.family.has_one_peak(self.link)
+        """Whether the likelihood is known to be concave."""
+        family, link = self.family, self.link
+        return link is family.canonical or (link is LINKS["log"] and bool(family.log_curvature))
 
     def shortcut(
         self, origin: Floats, directions: Floats, near: Floats | None = None

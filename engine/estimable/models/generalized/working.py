@@ -22,7 +22,7 @@ class WorkingRows:
         return self._slope if self._is_canonical else self._slope * self._slope_per_variance
 
     def curvatures(self) -> Floats:
-        """The observed information, where `Family.has_one_peak`."""
+        """The observed information, for a likelihood that has one peak."""
         known = None if self._is_canonical else self.family.log_curvature
         return known(self.y, self.mu) if known else self.weights()
 
