@@ -17,7 +17,7 @@ from estimable.design.design import Design
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, triangle_for
 from estimable.models.request import Clustered
-from estimable.numerics.blocks import join_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, large_product, row_blocks
 from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import TallMatrix, reduce_rows, row_norms, triangle_of, weighted
 
@@ -153,5 +153,6 @@ def _cluster_meat(model: Model, solution: Solution, units: Units, name: str) -> 
         )
     limits.CLUSTER_SUMS.check(width * count)
     sums = column_sums(model.design, model.frame, units.pulls, clusters)
-    meat = reduce_rows(lambda rows: solution.inverse.T @ sums[:, rows], count, solution.rank)
-    return meat[:count], count
+    if count <= solution.rank:  # a triangle would be no smaller
+        return large_product(sums.T, solution.inverse), count
+    return reduce_rows(lambda rows: solution.inverse.T @ sums[:, rows], count, solution.rank), count

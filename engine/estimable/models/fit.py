@@ -277,8 +277,8 @@ class Fit(ABC):
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         """The Wald test that independent, estimable functions all equal `value`."""
         covariance, count = self.covariance, len(matrix)
-        if not count:
-            return Test(nan, 0, covariance.df)
+        if not 0 < count <= covariance.root.shape[1]:  # as with more functions than clusters
+            return Test(nan, count, covariance.df)
         triangle = covariance.recall(
             covariance.memo and matrix.tobytes(), lambda: triangle_of(matrix.dot(covariance.root).T)
         )

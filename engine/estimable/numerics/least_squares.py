@@ -151,7 +151,8 @@ def refine(solution: Solution, rows: Rows, blocks: list[slice]) -> Solution:
     width, inverse, n_rows = len(solution.kept), solution.inverse, blocks[-1].stop
     reach = row_norms(inverse)
     residual = sqrt(solution.residual_sum_sq)
-    error = reach * (EPSILON * (solution.size + residual * float(reach.dot(solution.scale))))
+    inflation = reach * solution.scale  # the columns round independently, so these add in squares
+    error = reach * (EPSILON * (solution.size + residual * sqrt(inflation.dot(inflation))))
     # A coefficient near zero is only as well known as its standard error.
     yardstick = np.maximum(np.abs(solution.coefficients), reach * (residual / sqrt(n_rows)))
     tolerance = yardstick * (1e-13 if n_rows * width <= _CHEAP_REFINEMENT else 1e-9)
