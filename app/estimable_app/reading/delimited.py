@@ -6,61 +6,58 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, repeat, takewhile
-from typing import IO
+from itertools import chain, islice
 
 from estimable.core.errors import Refusal, quote
 from estimable_app.reading import grid
-from estimable_app.reading.cells import BLANKS
 from estimable_app.reading.delimited_arrow import Layout, NotClean, add_clean
+from estimable_app.reading.delimited_ending import Ending
+from estimable_app.reading.delimited_rows import lines_of, rows_of
 from estimable_app.reading.file import File
-from estimable_app.reading.footers import MOST_NOTES, Footer, is_note
+from estimable_app.reading.footers import Footer
 from estimable_app.reading.grid import Header, Row
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
 
 _DELIMITERS = "\t;,"
-_LONGEST_LINE = 2**24
-_END_BYTES = 2**16
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**21
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t!#-/:-@|])"?[,;\t ]*\s*', re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"\s*[-<>]?[0-9.]+(,[0-9]+)?\s*")
 
 
 def read_delimited(file: File, options: ReadOptions, spool: Spool) -> ReadOptions:
-    footer = Footer(options)
     with file.text() as text:
-        sample = _sample(_lines(text))
+        sample = _sample(lines_of(text))
         declared = None
         if sample and (line := _SEPARATOR_LINE.fullmatch(sample[0])):
             declared, sample[0] = line[1], "\n"
         delimiter = options.delimiter or declared
-        try_arrow = partial(_try_arrow, file, options, spool, footer)
+        try_arrow = partial(_try_arrow, file, options, spool)
         guess = _guess_layout(sample, delimiter, options)
         if guess and try_arrow(guess):
             delimiter, header, _ = guess
         else:
             delimiter = delimiter or _delimiter_of(sample, options)
-            lines = chain(sample, _lines(text))
-            header, rows = grid.split_header(_rows(lines, delimiter), options)
+            lines = chain(sample, lines_of(text))
+            header, rows = grid.split_header(rows_of(lines, delimiter), options)
+            footer = Footer(options)
             rows = footer.without_notes(rows)
             first = list(islice(rows, 1))
             layout = Layout(delimiter, header, first[0]) if first else None
             if layout is None or layout == guess or not try_arrow(layout):
                 width = len(first[0][1]) if first else header.width
                 grid.add_rows(spool, header, _even(chain(first, rows), header, width))
-    footer.finish(spool)
+                footer.finish(spool)
     return options.but(delimiter=delimiter, header_row=header.row)
 
 
-def _try_arrow(
-    file: File, options: ReadOptions, spool: Spool, footer: Footer, layout: Layout
-) -> bool:
+def _try_arrow(file: File, options: ReadOptions, spool: Spool, layout: Layout) -> bool:
     """Fills the spool, or leaves it empty."""
     with suppress(NotClean):
         if not options.rows:
-            add_clean(spool, file, layout, options)
-            _look_at_end(footer, file, layout.delimiter, spool.rows)
+            ending = Ending(file, layout.delimiter)
+            add_clean(spool, file, ending.table_bytes, layout, options)
+            ending.footer(options, layout.header, spool.rows).finish(spool)
             return True
     spool.clear()
     return False
@@ -72,21 +69,11 @@ def _guess_layout(sample: list[str], delimiter: str | None, options: ReadOptions
     if delimiter is None or options.header_row:
         return None
     with suppress(Refusal):  # a cell may span lines
-        header, rows = grid.split_header(_rows(sample[:2], delimiter), options)
+        header, rows = grid.split_header(rows_of(sample[:2], delimiter), options)
         for first in rows:
             if 2 * len(header.places) > header.width == len(first[1]) > 1:
                 return Layout(delimiter, header, first)
     return None
-
-
-def _lines(text: IO[str]) -> Iterator[str]:
-    while line := text.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
-            detail = (
-                f"A line has more than {_LONGEST_LINE:,} characters. Send the table as Parquet."
-            )
-            raise Refusal("too_large", detail)
-        yield line
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
@@ -122,24 +109,6 @@ def _delimiter_of(sample: list[str], options: ReadOptions) -> str:
     return max(_DELIMITERS, key=even_rows)
 
 
-def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    padding = re.compile(f'" +(?={re.escape(delimiter)}|$)')
-    if delimiter != " ":
-        lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise Refusal(
-            "unreadable_file",
-            f"A cell that starts on line {number:,} does not end properly ({error}). The file may "
-            'be cut short; otherwise close the quotation mark, and write one inside a cell as "".',
-        ) from None
-
-
 def _even(rows: Iterable[Row], header: Header, width: int) -> Iterator[Row]:
     """A row of another width has lost or gained a cell, and nothing tells which."""
     has_spare, is_short = width > header.width, width <= header.places[-1]
@@ -163,20 +132,3 @@ def _uneven(number: int, found: int, header: Header, width: int, start: str) -> 
         f"Line {number:,}, which starts with {quote(start)}, has {found:,} cells, but {model}"
         f"{where} has {wanted:,}. {cause}; or set `read.delimiter` or `read.header_row`.",
     )
-
-
-def _look_at_end(footer: Footer, file: File, delimiter: str, n_rows: int) -> None:
-    """Arrow drops blank rows without a trace, and takes notes for data."""
-    with file.open() as content:
-        content.seek(max(file.size - _END_BYTES, 0))
-        lines = list(map(bytes.decode, content.read().splitlines()[1:][-2 * MOST_NOTES :]))
-    if all(map(str.strip, lines, repeat(f'{BLANKS}{delimiter}"'))):
-        return
-    try:
-        rows = list(grid.filled_rows(_rows(lines, delimiter)))[-n_rows:]
-    except Refusal:  # the lines start within a cell of the header
-        raise NotClean from None
-    notes = takewhile(lambda row: is_note(row[1]), reversed(rows))
-    if any(isinstance(row, grid.AfterBlank) for row in notes):
-        raise NotClean
-    footer.mark_gaps(rows, n_rows - len(rows))

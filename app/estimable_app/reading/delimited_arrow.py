@@ -36,21 +36,26 @@ class Layout(NamedTuple):
     first: Row
 
 
-def add_clean(spool: Spool, file: File, layout: Layout, options: ReadOptions) -> None:
-    """Arrow parses and codes each column as its first cell suggests, unless a later one forbids."""
+def add_clean(spool: Spool, file: File, size: int, layout: Layout, options: ReadOptions) -> None:
+    """Arrow parses and codes each column as its first cell suggests, unless a later one forbids.
+
+    The table ends after `size` bytes.
+    """
     delimiter, header, (_, cells) = layout
     if len(cells) <= header.places[-1] or delimiter == " ":
         raise NotClean
     kinds = [pa.float64() if _PLAIN_NUMBER.fullmatch(cell) else _CODED for cell in cells]
     if pa.float64() in kinds and delimiter != ";" and options.decimal != ",":
         with suppress(NotClean):
-            _add_blocks(spool, file, layout, kinds)
+            _add_blocks(spool, file, size, layout, kinds)
             return
         spool.clear()
-    _add_blocks(spool, file, layout, [pa.string()] * len(cells))
+    _add_blocks(spool, file, size, layout, [pa.string()] * len(cells))
 
 
-def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataType]) -> None:
+def _add_blocks(
+    spool: Spool, file: File, size: int, layout: Layout, kinds: list[pa.DataType]
+) -> None:
     delimiter, header, (first_line, _) = layout
     spool.add_columns(header.names)
     width, has_numbers = len(kinds), pa.float64() in kinds
@@ -75,8 +80,9 @@ def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataTyp
         except pa.ArrowInvalid:
             raise NotClean from None
 
-    for block, has_quotes, is_ascii in _blocks(file, first_line, delimiter):
+    for block, has_quotes, is_ascii in _blocks(file, size, first_line, delimiter):
         converting.check_utf8 = not is_ascii
+        parsing.newlines_in_values = may_span = has_quotes and not has_numbers
         table = read(block)
         if has_numbers and (ids := _columns_of_ids(table, block, delimiter)):
             if spool.rows:
@@ -85,9 +91,8 @@ def _add_blocks(spool: Spool, file: File, layout: Layout, kinds: list[pa.DataTyp
             table = read(block)
         for batch in table.to_batches():
             columns = _without_blank_rows(batch).columns
-            texts = [own for own in map(written_texts, columns) if own is not None]
-            if has_quotes and any(holds(column, "\r\n") for column in texts):
-                raise NotClean  # a stray quotation mark may have swallowed rows
+            if may_span:
+                columns = list(map(_with_plain_breaks, columns))
             if has_numbers and any(_needs_spellings(column, delimiter) for column in columns):
                 raise NotClean
             if any(column.null_count < len(column) for column in columns[header.width :]):
@@ -111,29 +116,47 @@ def _columns_of_ids(table: pa.Table, block: pa.Buffer, delimiter: str) -> list[s
 def _needs_spellings(column: pa.Array, delimiter: str) -> bool:
     """A comma puts the whole file's decimal mark in doubt. `nan` and long ids are no numbers.
 
-    A delimiter within a cell would have misled the search for ids.
+    A delimiter or a line break within a cell would have misled the search for ids.
     """
     texts = written_texts(column)
-    return not are_exact(column) if texts is None else holds(texts, "," + delimiter)
+    return not are_exact(column) if texts is None else holds(texts, f",\r\n{delimiter}")
 
 
-def _blocks(file: File, first_line: int, delimiter: str) -> Iterator[tuple[pa.Buffer, bool, bool]]:
-    """Whole lines, from the first row of data; whether they have quotes, and are ASCII."""
+def _with_plain_breaks(texts: pa.Array) -> pa.Array:
+    """As Python reads them."""
+    return pc.replace_substring_regex(texts, "\r\n?", "\n") if holds(texts, "\r") else texts
+
+
+def _blocks(
+    file: File, size: int, first_line: int, delimiter: str
+) -> Iterator[tuple[pa.Buffer, bool, bool]]:
+    """Whole rows, from the first of the data; whether they have quotes, and are ASCII."""
     block = bytearray(min(file.size + 1, BLOCK_BYTES))
     with file.open() as content:
         ends = islice(_LINE_END.finditer(block, 0, content.readinto(block)), first_line - 2, None)
         if (above := next(ends, None)) is None:
             raise NotClean
-        content.seek(above.end())
-        while size := content.readinto(block):
-            end = size
-            if size == len(block):
-                end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
-                content.seek(end - size, 1)
+        start = above.end()
+        while content.seek(start) < size:
+            end = content.readinto(memoryview(block)[: size - start])
+            if start + end < size:
+                end = _last_row_end(block)
             has_quotes = block.find(b'"', 0, end) >= 0
-            if not end or (has_quotes and not _quotes_are_plain(block, end, delimiter)):
-                raise NotClean
+            if has_quotes and not _quotes_are_plain(block, end, delimiter):
+                raise NotClean  # a stray one may have swallowed rows
             yield pa.py_buffer(block)[:end], has_quotes, block.isascii()
+            start += end
+
+
+def _last_row_end(block: bytearray) -> int:
+    end, mark = len(block), b"\n" if b"\n" in block else b"\r"
+    quotes = block.count(b'"') if b'"' in block else 0  # a search is far quicker than a count
+    while before := block.rfind(mark, 0, end) + 1:
+        quotes -= block.count(b'"', before, end)
+        if not quotes % 2:
+            return before
+        end = before - 1
+    raise NotClean
 
 
 def _quotes_are_plain(block: bytearray, end: int, delimiter: str) -> bool:

@@ -15,9 +15,8 @@ from estimable_app.reading.grid import AfterBlank, Row, is_filled
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.spool import Spool
 
-MOST_NOTES = 100
+MOST_NOTES, SAMPLED_ROWS = 100, 100
 
-_SAMPLED_ROWS = 100
 _CLOSING_ROWS, _CLOSING_COLUMNS = 30, 8
 # So near the end and the left edge, a plain label needs no other sign.
 _PLAIN_ROWS, _PLAIN_COLUMNS = 5, 3
@@ -62,7 +61,7 @@ class Footer:
         count = fuller = 0
         for row in rows:
             if held or isinstance(row, AfterBlank):
-                stands_out = self._applies and 2 * fuller > min(count, _SAMPLED_ROWS)
+                stands_out = self._applies and 2 * fuller > min(count, SAMPLED_ROWS)
                 if stands_out and len(held) < MOST_NOTES and is_note(row[1]):
                     held.append(row)
                     continue
@@ -70,7 +69,7 @@ class Footer:
                 count += len(held)
                 yield from held
                 held.clear()
-            if count < _SAMPLED_ROWS:
+            if count < SAMPLED_ROWS:
                 fuller += len(_first_filled(row[1])) > 1
             count += 1
             yield row
