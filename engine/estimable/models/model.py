@@ -10,10 +10,11 @@ from estimable.core.errors import Refusal, quote, suggestion
 from estimable.core.factor import Cells
 from estimable.core.frame import Frame
 from estimable.core.records import cached_property, record
+from estimable.design.block import times_matrix
 from estimable.design.design import Design, RandomTerm
 from estimable.design.predictors import Covariate
 from estimable.models.request import ModelOptions
-from estimable.numerics.blocks import map_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, row_blocks
 from estimable.numerics.groups import Groups, pool, summarize
 
 
@@ -76,12 +77,9 @@ class Model:
 
     def times(self, directions: Floats, rows: Bools) -> Floats:
         """X·directions on some rows."""
-        frame = self.frame.keep(rows)
-        parts = map_blocks(
-            lambda block: self.design.encode(frame.block(block)).T @ directions,
-            row_blocks(frame.n_rows, self.design.width),
-        )
-        return np.concatenate(parts)
+        frame, product = self.frame.keep(rows), times_matrix(self.design, directions)
+        blocks = row_blocks(frame.n_rows, self.design.width)
+        return join_blocks(lambda block: product(frame.block(block)).T, blocks)
 
     def typical_row(self, at: Mapping[str, float], columns: Iterable[str]) -> Frame:
         """One row with each column where `at` says, or else at its mean."""
