@@ -241,13 +241,15 @@ def test_an_unknown_group_adds_nothing_to_a_prediction():
         ("(x||g)", "(x|g)", 1),
         ("(1|g)", "(0 + a|g)", 5),
         ("(1|g) + (1|g:a)", "(a|g)", 4),
+        ("(1|g) + (1|cell)", "(a|g)", 4),
         ("(1|g:a)", "(x|g)", None),
         ("(0 + z|g)", "(x|g)", None),
         ("(1|h)", "(x|g)", None),
     ],
 )
 def test_random_terms_nest_by_their_span(smaller, larger, df):
-    found = analyse("compare", panel(), formulas=[f"y ~ x + {part}" for part in (smaller, larger)])
+    rows = panel().assign(cell=lambda own: own.a + own.g.astype(str))
+    found = analyse("compare", rows, formulas=[f"y ~ x + {part}" for part in (smaller, larger)])
     assert found.result.tables["comparison"].cells("df")[1] == df
     assert ("not_nested" in codes(found)) == (df is None)
 
@@ -293,3 +295,31 @@ def test_fixed_terms_that_fit_exactly_give_their_estimates():
     np.testing.assert_allclose(answer["coefficients"].estimate, [2, 0.3])
     assert answer["coefficients"].p_value.isna().all()
     assert [note.code for note in answer.notes] == ["perfect_fit"]
+
+
+@pytest.mark.parametrize("of", ["a", ["a", "b"]])
+def test_the_order_of_levels_does_not_change_a_test_of_means(of):
+    rng = np.random.default_rng(3)
+    g = np.arange(9).repeat([1, 2, 1, 9, 12, 8, 2, 14, 1])
+    rows = pd.DataFrame({"g": g, "a": np.array(list("pqr"))[g // 3], "b": np.arange(50) % 2})
+    rows["y"] = rng.normal(size=9)[g] + rng.normal(size=50)
+    fields = {"formula": "y ~ a + b + (1|g)", "factors": ["b"]}
+    found = [
+        analyse("means", rows, of=of, **fields | {"factors": {"a": {"levels": list(own)}, "b": {}}})
+        for own in ("pqr", "qrp", "rpq")
+    ]
+    df = [own["tests"].df_error[0] for own in found]
+    assert_allclose(df, df[0], rtol=1e-6)
+    if of == "a":
+        assert_allclose(df[0], analyse("anova", rows, **fields)["anova"].df_error[0], rtol=1e-6)
+
+
+def test_a_singular_fit_of_many_groups_is_not_taken_on_trust():
+    rng = np.random.default_rng(106)
+    g = np.arange(20).repeat([30, 15, 8] + [2] * 8 + [1] * 9)
+    x = rng.normal(size=len(g)) + rng.normal(size=20)[g]
+    y = rng.normal(size=20)[g] + rng.normal(size=20)[g] * x / 2 + rng.standard_t(4, size=len(g))
+    fit = fitted(pd.DataFrame({"y": y, "x": x, "g": g}), "y ~ x + (x||g)")
+    with np.errstate(all="ignore"):
+        first = minimize(fit.point.problem, [np.eye(1), np.eye(1)])
+    assert fit.point.deviance < first.deviance - 0.01

@@ -96,8 +96,8 @@ def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> Assu
     if residuals.any() and (doubtful := [own for own in shaped_by_design(fit) if own in given]):
         context.note(
             "few_residual_df",
-            f"With {fit.df_residual:,} residual df for {fit.rank:,} coefficients, the design "
-            f"shapes the residuals, so do not rely on {listing(doubtful)}.",
+            f"The model uses {fit.rank + fit.df_of_random_effects:,.0f} of {fit.model.n:,} df, "
+            f"so the design shapes the residuals. Do not rely on {listing(doubtful)}.",
         )
     steps = np.diff(residuals)
     serial = ("durbin_watson", float(steps @ steps / (residuals @ residuals)), None, None, None)

@@ -11,7 +11,7 @@ from estimable.core.table import Count, Number, Table, Text
 from estimable.design.functions import LinearFunctions
 from estimable.models.fit import Fit, Test
 from estimable.numerics.least_squares import ESTIMABILITY
-from estimable.numerics.triangle import row_norms
+from estimable.numerics.triangle import back_solve, row_norms, triangle_of
 
 _REDUNDANT = 1e-10
 
@@ -31,12 +31,24 @@ def cells_of(test: Test) -> tuple[str, float, int, float, float]:
 
 def test_equal(fit: Fit, functions: LinearFunctions) -> Test:
     """That the functions are all equal, as far as the design can compare them."""
-    return fit.test(estimable_contrasts(fit, functions))
+    matrix = estimable_contrasts(fit, functions)
+    if fit.df_depend_on_rows and len(matrix) > 1:
+        # With orthonormal weights on the functions, their order is of no account.
+        known, scale = _known(functions), fit.solution.scale
+        weights = np.linalg.lstsq(
+            ((known - known.mean(axis=0)) / scale).T, (matrix / scale).T, _REDUNDANT
+        )[0]
+        matrix = back_solve(triangle_of(weights), matrix, transposed=True)
+    return fit.test(matrix)
+
+
+def _known(functions: LinearFunctions) -> Floats:
+    return functions.matrix[~np.isnan(functions.matrix).any(axis=1)]
 
 
 def estimable_contrasts(fit: Fit, functions: LinearFunctions) -> Floats:
     """Independent rows that span them. They may be known where no single function is."""
-    matrix, scale = functions.matrix[~np.isnan(functions.matrix).any(axis=1)], fit.solution.scale
+    matrix, scale = _known(functions), fit.solution.scale
     matrix = matrix[1:] - matrix[:1]
     matrix = matrix[independent_rows(matrix / scale)]
     if fit.solution.null_space.size and len(matrix):

@@ -1,9 +1,7 @@
 """Repeated measures as a multivariate model: classical F tests, and corrections of their df."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import reduce
-from math import nan, prod
+from math import nan
 
 import numpy as np
 from scipy import special
@@ -11,16 +9,15 @@ from scipy import special
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.table import Count, Key, Number, Table
-from estimable.design.coding import Basis
-from estimable.design.design import RandomTerm
-from estimable.design.predictors import Categorical, Predictor, cell_index
+from estimable.design.predictors import Predictor
 from estimable.inference.marginal import marginal_means
 from estimable.inference.terms import term_hypotheses
 from estimable.models.fit import Fit
-from estimable.models.linear import fit_linear
-from estimable.models.model import Model
+from estimable.models.linear import LinearFit
+from estimable.models.repeated import RepeatedMeasures
 from estimable.numerics.distributions import f_tail
-from estimable.numerics.triangle import row_norms
+
+_Hypotheses = dict[frozenset[Predictor], Floats]
 
 
 class Sphericity(Table):
@@ -40,57 +37,34 @@ class Sphericity(Table):
 def sphericity_table(
     fit: Fit, ss_type: int, at: Mapping[str, float], context: Context
 ) -> Sphericity | None:
-    model = fit.model
-    if (subject := _subject(model)) is None:
-        return None
-    example = np.empty(subject.cells.count, dtype=np.intp)
-    example[subject.cells.codes] = np.arange(model.n)
-    readings = {p: p.read(model.frame) for p in model.design.predictors}
-    varying = [
-        p
-        for p, x in readings.items()
-        if not np.array_equal(x, x[..., example[subject.cells.codes]])
-    ]
-    within = [p for p in varying if isinstance(p, Categorical)]
-    if not within:
-        return None
-    wide = _wide(model, subject, within) if len(within) == len(varying) else None
-    between = [term for term in model.design.terms if term.members.isdisjoint(varying)]
-    if wide is None or model.weights is not None or not model.design.has_intercept:
-        context.note(
-            "sphericity_assumed",
-            "The tests assume that all differences between within-subject levels vary alike. "
-            "Checking that needs one unweighted row for each subject and within-subject cell, an "
-            "intercept, and no covariate that changes within a subject.",
-        )
-        return None
-    first = np.zeros(model.n, dtype=bool)
-    first[example] = True
-    wide = wide[subject.cells.codes[first]]
-    options = model.options.model_copy(update={"vcov": "classical"})
-    subjects = fit_linear(
-        replace(model.keep(first), design=model.design.subset(between), options=options)
-    )
-    own_at = {name: value for name, value in at.items() if name in subjects.design.numeric_columns}
-    tested = {
-        h.term.members: h.matrix for h in term_hypotheses(subjects, ss_type, own_at, Context())
-    }
-    tested[frozenset()] = _grand_mean(subjects, ss_type, own_at)
-    basis = subjects.design.encode(subjects.model.frame).T @ subjects.solution.inverse
-    rows = []
-    for term in model.design.terms:
-        matrix = tested.get(term.members.difference(within))
-        if not term.members.isdisjoint(within) and matrix is not None and len(matrix):
-            scores = wide @ _contrasts(within, term.members).T
-            effects = basis.T @ scores
-            directions = np.linalg.qr((matrix @ subjects.solution.inverse).T)[0]
-            figures = _corrected(
-                directions.T @ effects,
-                scores - basis @ effects,
-                subjects.df_residual,
-                wide.shape[1],
+    model, repeated = fit.model, RepeatedMeasures.of(fit.model)
+    if repeated is None or repeated.rows is None:
+        if repeated or model.options.repeated_factors():
+            context.note(
+                "sphericity_assumed",
+                "The tests assume that all differences between within-subject levels vary alike. "
+                "Checking that needs one unweighted row for each subject and within-subject cell, "
+                "an intercept, no other random factor, and no covariate that changes within a "
+                "subject.",
             )
-            rows.append((term.label, *figures))
+        return None
+    wide, rows = (model.target - model.target[0])[repeated.rows], []
+    strata: dict[frozenset[Predictor], tuple[LinearFit, _Hypotheses]] = {}
+    for term in model.design.terms:
+        if not (stratum := term.members.intersection(repeated.within)):
+            continue
+        if stratum not in strata:
+            subjects = repeated.between(stratum)
+            strata[stratum] = subjects, _hypotheses(subjects, ss_type, at)
+        subjects, tested = strata[stratum]
+        if len(matrix := tested[term.members - stratum]):
+            scores, basis = wide @ repeated.contrasts(stratum).T, subjects.row_basis()
+            effects = basis @ scores
+            directions = np.linalg.qr((matrix @ subjects.solution.inverse).T)[0]
+            explained, left = directions.T @ effects, scores - basis.T @ effects
+            rows.append(
+                (term.label, *_corrected(explained, left, subjects.df_residual, len(wide.T)))
+            )
     table = Sphericity.of_rows(rows)
     if (np.isnan(table.numbers("mauchly_p")) & (table.numbers("epsilon_gg") < 1)).any():
         context.note(
@@ -105,25 +79,10 @@ def sphericity_table(
     return table
 
 
-def _subject(model: Model) -> RandomTerm | None:
-    """The coarsest random term, if all are intercepts of it and of its interactions."""
-    if not model.random or any(term.effects.predictors for term in model.random):
-        return None
-    subject = min(model.random, key=lambda term: len(term.cells.factors))
-    own, fixed = subject.cells.factors.keys(), model.design.factors.keys()
-    crossed = all(own <= t.cells.factors.keys() <= own | fixed for t in model.random)
-    return subject if crossed else None
-
-
-def _wide(model: Model, subject: RandomTerm, within: list[Categorical]) -> Floats | None:
-    """(subjects, within-subject cells), if each has exactly one row."""
-    size = prod(factor.size for factor in within)
-    if subject.cells.count * size != model.n or any(factor.nesting for factor in within):
-        return None
-    wide = np.full((subject.cells.count, size), nan)
-    cell = cell_index(within, [factor.read(model.frame) for factor in within])
-    wide[subject.cells.codes, cell] = model.target - model.target[0]
-    return None if np.isnan(wide).any() else wide
+def _hypotheses(subjects: Fit, ss_type: int, at: Mapping[str, float]) -> _Hypotheses:
+    at = {name: value for name, value in at.items() if name in subjects.design.numeric_columns}
+    tested = {h.term.members: h.matrix for h in term_hypotheses(subjects, ss_type, at, Context())}
+    return tested | {frozenset(): _grand_mean(subjects, ss_type, at)}
 
 
 def _grand_mean(subjects: Fit, ss_type: int, at: Mapping[str, float]) -> Floats:
@@ -134,14 +93,6 @@ def _grand_mean(subjects: Fit, ss_type: int, at: Mapping[str, float]) -> Floats:
     if subjects.estimable(mean).all():
         return mean.matrix
     return term_hypotheses(subjects, 3, at, Context())[0].matrix
-
-
-def _contrasts(within: list[Categorical], members: frozenset[Predictor]) -> Floats:
-    parts = [
-        Basis(f.size, "helmert").matrix() if f in members else np.ones((1, f.size)) for f in within
-    ]
-    matrix = reduce(lambda outer, inner: np.kron(outer, inner).astype(np.float64), parts)
-    return matrix / row_norms(matrix)[:, None]
 
 
 def _corrected(

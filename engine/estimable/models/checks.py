@@ -15,6 +15,9 @@ from estimable.numerics.groups import summarize
 from estimable.numerics.least_squares import Solution, solve
 from estimable.numerics.sums import sum_by_group
 
+_NORMALITY = ["shapiro_wilk", "anderson_darling", "lilliefors"]
+_VARIANCES = ["bartlett", "box", "levene", "brown_forsythe"]
+_MIRRORED, _UNEVEN = 0.15, 0.5  # beyond these, simulated tests at 5% reject 10% or more
 _ALL_ALIKE = 1e-9
 _COEFFICIENT_NOISE = 16 * EPSILON
 
@@ -25,10 +28,19 @@ def _magnitude(values: Floats) -> float:
 
 def shaped_by_design(fit: Fit) -> list[str]:
     """The tests that would tell more of the constraints on the residuals than of the errors."""
-    normality = ["shapiro_wilk", "anderson_darling", "lilliefors"] * (fit.df_residual < 3)
+    if not fit.assumes_normality:
+        return []
+    n, predicted = fit.model.n, fit.df_of_random_effects
     levels = min(fit.design.factor_width, fit.rank)
-    # The residuals of a small block mirror one another, which inflates χ²: in pairs it equals n.
-    return normality + ["breusch_pagan"] * (levels**3 > fit.df_residual**2)
+    # Residuals of unequal leverage have heavy tails. Their unevenness is below the mean leverage.
+    is_mixture = fit.rank + predicted > sqrt(n) and fit.unevenness > 1 / sqrt(n)
+    # Those of a small block mirror one another, which inflates χ²: in pairs it equals n.
+    by_groups = predicted > _MIRRORED * n or (predicted > 0 and fit.unevenness * n > _UNEVEN)
+    return (
+        _NORMALITY * (fit.df_residual < 3 or is_mixture)
+        + _VARIANCES * by_groups
+        + ["breusch_pagan"] * (levels**3 > fit.df_residual**2)
+    )
 
 
 def breusch_pagan(model: Model, residuals: Floats) -> Test | None:

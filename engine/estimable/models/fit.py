@@ -104,6 +104,17 @@ class Fit(ABC):
         return self.model.n - self.rank
 
     @property
+    def df_of_random_effects(self) -> float:
+        """What predicting them takes from the residuals."""
+        return 0.0
+
+    @cached_property
+    def unevenness(self) -> float:
+        """The squared coefficient of variation of the residuals' variances, by leverage alone."""
+        variances = 1 - self.leverage()
+        return float(variances.var() / variances.mean() ** 2)
+
+    @property
     def assumes_normality(self) -> bool:
         return True
 
@@ -124,6 +135,11 @@ class Fit(ABC):
     def has_sums_of_squares(self) -> bool:
         """Whether F·df·σ² of a test is a sum of squares."""
         return not self.covariance.robust
+
+    @property
+    def df_depend_on_rows(self) -> bool:
+        """Whether a joint test's df change with the way that its hypothesis is written."""
+        return False
 
     @property
     def has_independent_rows(self) -> bool:

@@ -35,8 +35,16 @@ def _lies_within(inner: RandomTerm, outer: RandomTerm, frame: Frame) -> bool:
     if parent_of(inner.cells, outer.cells) is None:
         return False
     finer = inner.cells.count > outer.cells.count
-    parts = frame.cells(n for n in inner.cells.factors if finer and n not in outer.cells.factors)
-    if parts.count > outer.effects.width:
+    named = [name for name in inner.cells.factors if name not in outer.cells.factors]
+    divisions = (named, outer.effects.factors) if finer else ([],)
+    return any(_is_spanned(inner, outer, list(names), frame) for names in divisions)
+
+
+def _is_spanned(inner: RandomTerm, outer: RandomTerm, names: list[str], frame: Frame) -> bool:
+    """If the factors `names` divide the outer term's levels into the inner one's."""
+    parts, divided = frame.cells(names), frame.cells([*outer.cells.factors, *names])
+    is_same = divided.count == inner.cells.count and parent_of(divided, inner.cells) is not None
+    if not is_same or parts.count > outer.effects.width:
         return False
     indicators = parts.codes == np.arange(parts.count)[:, None]
     effects = (indicators[:, None] * inner.effects.encode(frame)).reshape(-1, frame.n_rows).T

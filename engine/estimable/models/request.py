@@ -100,6 +100,9 @@ class ModelOptions(FactorRequest):
     def formulas_to_fit(self) -> list[Formula]:
         return []
 
+    def repeated_factors(self) -> list[str]:
+        return []
+
     def cost(self, data: Dataset) -> float:
         factors, iterated = self.named_factors(), self.is_generalized
         by_cells = not self.encodes_rows()

@@ -9,6 +9,7 @@ from estimable.design.design import Term
 from estimable.design.predictors import Categorical
 from estimable.models.fit import Fit
 from estimable.models.paired import fit_paired
+from estimable.models.repeated import RepeatedMeasures
 from estimable.models.unequal import robust_if_unbalanced, with_unequal_variances
 
 _MOST_FACTORS = 12
@@ -24,24 +25,25 @@ def guide(writer: Writer, fit: Fit) -> None:
     tests, alpha = deciding_tests(anova), 1 - writer.request.confidence
     real = [t for t in fit.design.terms if t.label in tests and tests[t.label].p_value < alpha]
     methods = {test.method for test in tests.values()}
-    compared, usual, repeated = fit, "tukey", set[Categorical]()
+    compared, usual, paired_df = fit, "tukey", dict[Categorical, int]()
     if "welch" in methods:
         compared = with_unequal_variances(fit, fit.design.predictors, "Welch's test")
         usual = "games_howell"
         if not any(is_known(test.p_value) for test in tests.values()):
             real = list(fit.design.terms)  # a constant group leaves the other pairs testable
-    elif "greenhouse_geisser" in methods:
-        compared = fit_paired(fit.model)
-        between = (t for t in fit.design.terms if t.factors and tests[t.label].method == "f")
-        repeated = set(fit.design.factors.values()).difference(*(t.factors for t in between))
+    elif "greenhouse_geisser" in methods and (repeated := RepeatedMeasures.of(fit.model)):
+        compared = fit_paired(repeated)
+        paired_df = {factor: repeated.df([factor]) for factor in repeated.within}
     for factor in list(fit.design.factors.values())[:_MOST_FACTORS]:
         own = [term for term in real if _compares(term, factor)]
         others = (other for term in own for other in term.factors if other is not factor)
         question = {"of": [factor.name], "by": list(dict.fromkeys(other.name for other in others))}
         # The comparisons draw the same means, with letters.
         writer.ask(compared, {"analysis": "means"} | question, plots=not own)
-        if own and factor in repeated:
-            named = replace(compared.covariance, method_phrase=" on paired t tests")
+        if own and factor in paired_df:
+            named = replace(
+                compared.covariance, df=paired_df[factor], method_phrase=" on paired t tests"
+            )
             asked = {"analysis": "posthoc", "methods": ["bonferroni"]} | question
             writer.ask(replace(compared, covariance=named), asked)
         elif own:

@@ -106,6 +106,8 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             method += ", which finds effects too often in so many small groups"
         yield f"{effect} is {phrases.verdict(test.p_value, request)} ({method}): {', '.join(parts)}"
     yield from phrases.rest(len(tests) - _MOST_TESTS, "term")
+    if _has_note(result, "sphericity_assumed") and any(test.df > 1 for test in tests.values()):
+        yield "tests within subjects assume sphericity here, and find effects too often without it"
 
 
 def _scope(term: Term, test: Decision, fit: Fit) -> str:

@@ -64,8 +64,16 @@ class MixedFit(Fit):
         return -self.deviance / 2
 
     @property
+    def df_of_random_effects(self) -> float:
+        return self.point.problem.df - self.point.error_df
+
+    @property
     def residuals_give_dispersion(self) -> bool:
         return False
+
+    @property
+    def df_depend_on_rows(self) -> bool:
+        return self.model.options.df_method != "asymptotic"
 
     @property
     def has_independent_rows(self) -> bool:

@@ -25,26 +25,28 @@ def minimize(problem: Problem, start: Sequence[Floats] | None = None) -> Point:
         if _confounded(first, first.average_information()):  # only a hint: it depends on y
             _identified_start(problem)
         return descend(first)
-    first = _identified_start(problem)
-    if min(term.term.cells.count for term in problem.terms) >= _FEW_LEVELS:
-        return descend(first)
-    return _search(first)
+    return _search(_identified_start(problem))
 
 
 def _search(first: Point) -> Point:
     """The best of several descents. Slopes that few levels leave singular have the most optima."""
     problem, optima, refusals = first.problem, list[Point](), []
+    has_few_levels = min(term.term.cells.count for term in problem.terms) < _FEW_LEVELS
+
+    def are_regular() -> bool:
+        return bool(optima) and all(s.values[0] for optimum in optima for s in optimum.spectra)
 
     def starts() -> Iterator[Point]:
         yield first
+        if are_regular() and not has_few_levels:
+            return
         yield Point(problem, _moment_start(problem))
         yield Point(problem, [0 * covariance for covariance in first.covariances])
         slopes = any(term.term.effects.predictors for term in problem.terms)
-        regular = optima and all(s.values[0] for optimum in optima for s in optimum.spectra)
         ample = problem.df >= _ROWS_PER_PARAMETER * len(first.gradient)
         count = min(_RANDOM_STARTS, _ROWS_SEARCHED // max(problem.df, len(first.gradient) ** 2))
         generator = np.random.default_rng(0)
-        for _ in range(count if slopes and not (regular and ample) else 0):
+        for _ in range(count if slopes and not (are_regular() and ample) else 0):
             roots = [
                 generator.normal(size=(t.width, t.width)) * 10 ** generator.uniform(-1, 3, t.width)
                 for t in problem.terms
