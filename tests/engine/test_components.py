@@ -369,3 +369,10 @@ def test_the_origin_of_a_timestamp_changes_no_component():
         for x in (time, time - 1.7e9)
     )
     np.testing.assert_allclose(far, near, rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["reml", "anova"])
+def test_shrinkage_follows_the_weights(method):
+    answer = components(balanced().assign(w=100.0), "y ~ (1|a)", method, weights="w")
+    assert_allclose(answer["effects"].shrunken, answer["effects"].estimate, rtol=1e-6)
+    assert [note.code for note in answer.notes] == ["unit_weight"]

@@ -101,6 +101,12 @@ def test_censored_values_are_replaced_by_the_rule(rule, below, above):
         assert set(messages(answer)) == {"censored_replaced"}
 
 
+@pytest.mark.parametrize("rule", ["half_limit", "zero"])
+def test_no_rule_moves_a_value_above_its_limit(rule):
+    with pytest.raises(Refusal, match="limit or drop"):
+        one_way(with_cell("<-2"), censored=rule)
+
+
 def test_censored_values_need_a_rule_and_are_counted_when_dropped():
     assert_refused("censored_values", ["'y'", "row 2", "<8"], one_way, with_cell("<8"))
     answer = one_way(with_cell("<8"), censored="drop")

@@ -29,6 +29,7 @@ def test_a_factor_that_holds_the_mean_is_said_to():
     sentence = analyse("report", data, formula="y ~ 0 + a + b").summary[0]
     assert "all its means are 0" in sentence and "η²" not in sentence
     assert "η²" not in analyse("report", data, formula="y ~ 0 + a").summary[0]
+    assert "no_intercept" in codes(analyse("anova", data, formula="y ~ 0 + a"))
     assert "not_permuted" in codes(analyse("permutation", data, formula="y ~ 0 + a", replicates=9))
 
 

@@ -114,6 +114,16 @@ def test_max_t_of_one_sample_flips_signs():
     assert codes(answer) == {"signs_flipped"}
 
 
+@pytest.mark.parametrize("weights", [[1, 0], [[1, 0], [0, 1]]])
+def test_max_t_flips_signs_whenever_the_mean_is_involved(weights):
+    x, y = np.c_[np.ones(20), noise(20, seed=1) / 10], noise(20, 4) + np.array([3, 0, 0, 0])
+    answer = run(x, y, weights, "max_t")
+    table = answer["joint" if np.ndim(weights) > 1 else "contrasts"]
+    assert_allclose(table.p_adjusted, 1 - (1 - table.p_value) ** 4, atol=0.1)
+    assert codes(answer) == {"signs_flipped"}
+    assert not codes(run(x, y, [0, 1], "max_t"))
+
+
 @pytest.mark.parametrize(
     ("fields", "code", "words"),
     [

@@ -314,12 +314,13 @@ def test_the_order_of_levels_does_not_change_a_test_of_means(of):
         assert_allclose(df[0], analyse("anova", rows, **fields)["anova"].df_error[0], rtol=1e-6)
 
 
-def test_a_singular_fit_of_many_groups_is_not_taken_on_trust():
-    rng = np.random.default_rng(106)
+@pytest.mark.parametrize("seed", [126, 409])
+def test_many_tiny_groups_hide_no_better_optimum(seed):
+    rng = np.random.default_rng(seed)
     g = np.arange(20).repeat([30, 15, 8] + [2] * 8 + [1] * 9)
     x = rng.normal(size=len(g)) + rng.normal(size=20)[g]
     y = rng.normal(size=20)[g] + rng.normal(size=20)[g] * x / 2 + rng.standard_t(4, size=len(g))
-    fit = fitted(pd.DataFrame({"y": y, "x": x, "g": g}), "y ~ x + (x||g)")
+    fit = fitted(pd.DataFrame({"y": y, "x": x, "g": g}), "y ~ x + (x|g)")
     with np.errstate(all="ignore"):
-        first = minimize(fit.point.problem, [np.eye(1), np.eye(1)])
-    assert fit.point.deviance < first.deviance - 0.01
+        found = [minimize(fit.point.problem, [r @ r.T]) for r in rng.normal(size=(30, 2, 2)) ** 3]
+    assert_allclose(fit.point.deviance, min(own.deviance for own in found), atol=1e-6)

@@ -212,3 +212,31 @@ def test_any_data_are_answered_or_refused(model, n, seed, kind, guided):
         )
         assert not re.search(r"\b(nan|inf|None)\b", " ".join(result.summary))
         json.dumps(plots_of(result), allow_nan=False)
+
+
+@pytest.mark.parametrize("model", [{"weights": "k"}, {"formula": "y ~ a + offset(k)"}])
+def test_constant_weights_and_offsets_keep_welch(model):
+    plain = report(formula="y ~ a")
+    found = report(DATA | {"k": [3.0] * 60}, **{"formula": "y ~ a"} | model)
+    assert "Welch" in plain.summary[0]
+    assert (found.summary[0], found.summary[-1]) == (plain.summary[0], plain.summary[-1])
+
+
+def test_a_group_of_one_row_keeps_the_classical_test():
+    summary = report(DATA | {"a": ["lone", *DATA["a"][1:]]}, formula="y ~ a").summary
+    assert "Type III F test" in summary[0] and "Tukey" in " ".join(summary)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"formula": "sqrt(y) ~ a"}, "a0 − a2 in sqrt(y) is"),
+        ({"formula": "y ~ a*x"}, "coefficient of x, for a = a0, is"),
+        ({"formula": "y ~ a*x", "factors": {"a": {"coding": "sum"}}}, "x, averaged over a, is"),
+        ({"formula": "y ~ x*count"}, "coefficient of x, at count = 0, is"),
+        ({"formula": "y ~ a*x"}, f"At x = {np.mean(DATA['x']):.3f}, the difference"),
+        ({"formula": "y ~ a + x", "at": {"x": 2}}, "At x = 2.000, the marginal mean"),
+    ],
+)
+def test_a_sentence_says_where_its_figure_holds(fields, words):
+    assert words in " ".join(report(**fields).summary)

@@ -23,7 +23,9 @@ shared_tables <- function(raw, df, y, x, z, kernels, confidence = 0.95) {
   left <- solve(v, y - x %*% solve(crossprod(x, solve(v, x)), crossprod(x, solve(v, y))))
   effects <- lapply(seq_along(z), function(t) {
     n <- colSums(z[[t]])
-    shrinkage <- kept[t] / (kept[t] + sum(kept[-t]) / n)
+    last <- length(kept)
+    error <- kept[last] * colSums(z[[t]] * diag(kernels[[last]])) / n
+    shrinkage <- kept[t] / (kept[t] + (sum(kept[-c(t, last)]) + error) / n)
     data.frame(
       source = names(z)[t], level = names(n), n, estimate = kept[t] * drop(crossprod(z[[t]], left)),
       shrinkage, shrunken = shrinkage * (drop(crossprod(z[[t]], y)) / n - mean(y)), row.names = NULL

@@ -78,8 +78,7 @@ def _cells(fit: Fit, confidence: float, context: Context) -> GroupMeans | None:
 
 def _unequal_variances(fit: Fit, context: Context) -> UnequalVarianceTests | None:
     model, design = fit.model, fit.design
-    extras = design.offsets or model.weights is not None or not fit.has_independent_rows
-    if len(design.predictors) != 1 or design.covariates or extras:
+    if len(design.predictors) != 1 or design.covariates or not fit.has_independent_rows:
         return None
     note_degenerate(model.groups, context.label_cells(model.cells.factors), context)
     note_small_groups(model.groups, context)

@@ -85,6 +85,12 @@ def variance_components(
     (formula,) = request.formulas_to_fit()
     found = decompose(request, formula, request.method, data, context)
     squares = found.mean_squares
+    if request.weights is not None:
+        context.note(
+            "unit_weight",
+            "`Residual` is the variance of a row of weight 1, and so `Total` and every `percent` "
+            "are for such a row too. Scale the weights so that 1 is the row that you mean.",
+        )
     if request.plots:
         context.plots["components"] = component_plot(found)
         context.plots |= shrinkage_plots(found, formula.response.label if formula.response else "y")
@@ -102,7 +108,8 @@ def _effects(found: Decomposition, context: Context) -> Effects:
     if variances.any() and not variances[-1]:
         context.note("not_estimable", "Without residual variance, there are no predicted effects.")
     for t, levels in enumerate(found.effects(variances)):
-        own, others = variances[t], np.delete(variances, t).sum()
+        own = variances[t]
+        others = np.delete(variances[:-1], t).sum() + variances[-1] * levels.error_scale
         shrinkage = own / (own + others / levels.counts) if own else np.zeros(len(levels.counts))
         parts.append(
             Effects(

@@ -179,6 +179,12 @@ class Dataset:
             )
         if self.censored == "drop":
             values[bounds] = np.nan
+        elif self.censored != "limit" and (negative := bounds & (sides < 0) & (values < 0)).any():
+            raise Refusal(
+                "censored_values",
+                f"{self._first_cell(name, column, negative)} is a limit below 0, so "
+                f"{self.censored} would put its value above it. Set `censored` to limit or drop.",
+            )
         else:
             values[sides < 0] *= _SHARE_OF_LIMIT[self.censored]
         return np.append(values, np.nan)[column.codes], np.append(bounds, False)[column.codes]

@@ -69,6 +69,12 @@ def term_tests(fit: Fit, ss_type: int, at: Mapping[str, float], context: Context
             )
         shown = (test.name, test.statistic, test.df_error, test.p_value)
         rows.append((label, test.sum_sq, test.df, test.sum_sq / (test.df or nan), *shown, *sizes))
+    if sums and sums.corrected and not (fit.design.has_intercept or fit.covariance.robust):
+        context.note(
+            "no_intercept",
+            "Without an intercept, a term's sum of squares can hold the mean, which the corrected "
+            "total lacks. Its `eta_sq` and `omega_sq` are then no shares; use `partial_eta_sq`.",
+        )
     if sums:
         residual = (nan, nan) if fit.covariance.robust else (sums.residual, sums.mean_sq_error)
         rows.append(("Residuals", residual[0], sums.df_residual, residual[1], *[None] * 7))

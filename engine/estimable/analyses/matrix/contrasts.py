@@ -109,10 +109,10 @@ class _Test:
             "p_value": f_tail(f, count, self.df),
         }
 
-    def is_of_mean(self, fit: ManyFit) -> bool:
-        """Whether its estimate weighs all rows alike."""
+    def involves_mean(self, fit: ManyFit) -> bool:
+        """Whether adding a constant to every row changes its estimate."""
         pulls = self.whitened(fit) @ fit.basis
-        return bool(np.ptp(pulls, axis=1).max() <= 1e-8 * np.abs(pulls).max())
+        return bool((np.abs(pulls.sum(axis=1)) > 1e-8 * np.abs(pulls).sum(axis=1)).any())
 
     def whitened(self, fit: ManyFit) -> Floats:
         """The weights on the fit's effects; NaN if it cannot estimate the contrast."""
@@ -144,11 +144,11 @@ def _max_t(
     if not live:
         return list(statistics)
     signs = {i: _SIGNS[test.contrast.alternative] for i, test in live.items()}
-    flipped = [i for i, test in live.items() if test.is_of_mean(fit)]
+    flipped = [i for i, test in live.items() if test.involves_mean(fit)]
     for i in flipped:
         context.note(
             "signs_flipped",
-            f"{quote(tests[i].contrast.name)} tests the overall mean, which no permutation "
+            f"{quote(tests[i].contrast.name)} involves the overall mean, which no permutation "
             "changes. So max_t also flips the rows' signs, and assumes symmetric errors.",
         )
 

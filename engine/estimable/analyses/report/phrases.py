@@ -5,6 +5,9 @@ from typing import Any
 
 from estimable.analyses.report import figures
 from estimable.analyses.report.figures import is_known, number
+from estimable.design.design import Design, Term
+from estimable.design.predictors import Covariate, Predictor
+from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.links import LINKS
 
@@ -14,8 +17,42 @@ WHY = "the notes say why"
 
 
 def within(by: str | None, request: Any, fit: Fit) -> str:
-    names = [*getattr(request, "by", ()), *fit.model.outcome_factors]
-    return "" if by is None else f"for {':'.join(names)} = {by}, "
+    """Where means are taken: in which cell, and at which values that are not a matter of course."""
+    names, design = [*getattr(request, "by", ()), *fit.model.outcome_factors], fit.design
+    lead = "" if by is None else f"for {':'.join(names)} = {by}, "
+    interacting = (name for c in design.covariates if c in design.interacting for name in c.columns)
+    if not request.of or not (columns := dict.fromkeys([*request.at, *interacting])):
+        return lead
+    row = fit.model.typical_row(request.at, columns)
+    values = [f"{name} = {number(row.numbers(name)[0])}" for name in columns]
+    return f"{lead}at {figures.series(values)}, "
+
+
+def conditions(term: Term, design: Design) -> str:
+    """Where a coefficient holds, if its term is part of an interaction."""
+    parts = {}
+    for wider in design.terms:
+        for other in wider.predictors if term.members < wider.members else ():
+            if other not in term.members:
+                parts[other] = _baseline(other, wider)
+    return f", {figures.series(list(parts.values()))}," if term.predictors and parts else ""
+
+
+def _baseline(predictor: Predictor, term: Term) -> str:
+    if isinstance(predictor, Covariate):
+        return f"at {predictor.label} = 0"
+    if term.bases[predictor].coding != "treatment":
+        return f"averaged over {predictor.label}"
+    if predictor.nesting:
+        return f"for the reference level of {predictor.label}"
+    return f"for {predictor.label} = {predictor.levels[predictor.reference]}"
+
+
+def scale(fit: Fit) -> str:
+    """Of a difference, where it is not that of the means in the sentences."""
+    if fit.link is not LINKS["identity"]:
+        return " on the link's scale"
+    return f" in {modelled_label(fit)}" * (mean_label(fit) != modelled_label(fit))
 
 
 def rest(count: int, noun: str, of: str = "") -> Iterator[str]:

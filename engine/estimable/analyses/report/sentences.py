@@ -15,7 +15,6 @@ from estimable.design.design import Term
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.checks import shaped_by_design
 from estimable.models.fit import Fit
-from estimable.models.links import LINKS
 
 _MOST_ITEMS, _MOST_TESTS = 12, 48
 _SHAPES = {1: "linear", 2: "quadratic", 3: "cubic", 4: "quartic"}
@@ -73,7 +72,8 @@ def deciding_tests(anova: Result) -> dict[str, Decision]:
         for row in _rows(anova, "anova")
         if row["test"] and row["term"] != "(Intercept)"
     }
-    for row in _rows(anova, "robust")[:1]:
+    if (robust := _rows(anova, "robust")) and not _has_note(anova, "single_row"):
+        row = robust[0]
         welch = Decision("welch", row["statistic"], row["df"], row["df_error"], row["p_value"])
         tests = dict.fromkeys(tests, welch)
     for row in _rows(anova, "sphericity"):
@@ -113,8 +113,7 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 def _scope(term: Term, test: Decision, fit: Fit) -> str:
     """Where a test is not plainly of all the differences that the term stands for."""
     if term is fit.design.term_of_mean:
-        scale = " on the link's scale" * (fit.link is not LINKS["identity"])
-        return f" that all its means are 0{scale}, as the model has no intercept"
+        return f" that all its means are 0{phrases.scale(fit)}, as the model has no intercept"
     spans_mean = not (term.has_covariate or any(basis.coding for basis in term.bases.values()))
     whole = (sum(map(bool, term.column_labels)) - spans_mean) * max(len(fit.model.outcomes) - 1, 1)
     return f", of only {test.df:g} of its {whole} df" if test.df < whole else ""
@@ -136,8 +135,10 @@ def _regression(
     method = f"Wald test{fit.method_phrase}"
     if request.interval == "profile" and not fit.assumes_normality:
         method += "; profile-likelihood interval"
+    terms = {label: term for term in fit.design.terms for label in term.column_labels}
     for row in rows[:_MOST_ITEMS]:
         name = row["term"] + (f" for {row['outcome']}" if row["outcome"] else "")
+        name += phrases.conditions(terms[row["term"]], fit.design)
         ratio = phrases.figure(row, "ratio", request) if is_known(row["ratio"]) else None
         also = f", and its {phrases.ratio_name(fit)} {ratio}" if ratio else ""
         found = phrases.estimate(row, request, also=also, method=method)
@@ -202,7 +203,7 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             what = f"{phrases.ratio_name(fit)} of {first} to {second}"
             if column == "estimate":
                 what = f"difference {first} − {second}"
-                what += " on the link's scale" * (fit.link is not LINKS["identity"])
+                what += phrases.scale(fit)
             if not real and len(tested) > 1:
                 what += ", which comes closest,"
             yield f"{lead}the {what} {phrases.estimate(row, request, method != 'lsd', column)}"
@@ -233,7 +234,8 @@ def _contrasts(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         method += f" against {value:g}" * bool(value)
         method += f"; {_METHODS[request.adjust]}" if adjusted else ""
         found = phrases.estimate(row, request, adjusted, method=method)
-        yield f"{phrases.within(row['by'], request, fit)}the contrast {row['name']} {found}"
+        name = row["name"] + phrases.scale(fit)
+        yield f"{phrases.within(row['by'], request, fit)}the contrast {name} {found}"
     for row in joint[:_MOST_TESTS]:
         found = phrases.outcome(row, request, test)
         yield f"{phrases.within(row['by'], request, fit)}the joint contrast {row['name']} {found}"

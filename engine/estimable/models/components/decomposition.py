@@ -19,6 +19,8 @@ class PredictedLevels(NamedTuple):
     deviations: Floats
     """Their means less the mean of y."""
     predicted: Floats
+    error_scale: Floats | float = 1.0
+    """The mean of 1/weight over their rows."""
 
 
 @record

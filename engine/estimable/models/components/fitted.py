@@ -81,6 +81,8 @@ def _mean_weights(model: Model) -> Floats:
 def _levels(model: Model, predicted: Sequence[Floats]) -> list[PredictedLevels]:
     centred, found = model.y - model.y.mean(), []
     for term, own in zip(model.random, predicted, strict=True):
-        counts, totals = np.bincount(term.cells.codes), np.bincount(term.cells.codes, centred)
-        found.append(PredictedLevels(term.cells.factors, counts, totals / counts, own))
+        codes = term.cells.codes
+        counts, totals = np.bincount(codes), np.bincount(codes, centred)
+        scale = 1.0 if model.weights is None else np.bincount(codes, 1 / model.weights) / counts
+        found.append(PredictedLevels(term.cells.factors, counts, totals / counts, own, scale))
     return found

@@ -31,7 +31,7 @@ def minimize(problem: Problem, start: Sequence[Floats] | None = None) -> Point:
 def _search(first: Point) -> Point:
     """The best of several descents. Slopes that few levels leave singular have the most optima."""
     problem, optima, refusals = first.problem, list[Point](), []
-    has_few_levels = min(term.term.cells.count for term in problem.terms) < _FEW_LEVELS
+    has_few_levels = min(_telling_levels(placed.term) for placed in problem.terms) < _FEW_LEVELS
 
     def are_regular() -> bool:
         return bool(optima) and all(s.values[0] for optimum in optima for s in optimum.spectra)
@@ -61,6 +61,11 @@ def _search(first: Point) -> Point:
     if not optima:
         raise refusals[0]
     return min(optima, key=lambda point: point.deviance)
+
+
+def _telling_levels(term: RandomTerm) -> int:
+    """Those with more rows than effects."""
+    return int(np.count_nonzero(np.bincount(term.cells.codes) > term.effects.width))
 
 
 def _moment_start(problem: Problem) -> list[Floats]:
