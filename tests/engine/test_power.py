@@ -230,7 +230,8 @@ def test_each_replicate_is_judged_as_anova_and_posthoc_would(fields):
         data, model = real_experiment(study, experiment, sample)
         terms = analyse("anova", data, tables="anova", **model).result.tables["anova"]
         shown = ~np.isin(terms.cells("term"), ["(Intercept)", "Residuals"])
-        assert p_values == pytest.approx(terms.numbers("p_value")[shown], rel=1e-5, abs=1e-5)
+        expected = terms.numbers("p_value")[shown]
+        assert p_values == pytest.approx(expected, rel=1e-5, abs=1e-5, nan_ok=True)
         found = analyse("posthoc", data, tables="comparisons", **model, **plan)
         p = found.result.tables["comparisons"].numbers("p_value")
         np.testing.assert_array_equal(differing, np.where(np.isnan(p), np.nan, p < 0.3))

@@ -171,3 +171,16 @@ def test_a_setting_with_an_unknown_cell_has_no_rank_and_equal_ones_share_theirs(
     assert_allclose(answer["settings"]["rank"].astype(float), [1, 1, np.nan, 3])
     assert answer["best_by_noise"].level.tolist() == ["2", "3"]
     assert "not_estimable" in codes(answer)
+
+
+@pytest.mark.parametrize(
+    "model", [{"formula": "y ~ t", "clusters": "g"}, {"formula": "y ~ t + (1|g)"}]
+)
+@pytest.mark.parametrize("treated", [1, 2])
+def test_one_cluster_cannot_show_its_own_spread(model, treated):
+    rng, g = np.random.default_rng(0), np.arange(25).repeat(4)
+    y = rng.normal(size=25)[g] + rng.normal(size=100)
+    data = pd.DataFrame({"g": g, "t": np.where(g < treated, "treated", "control"), "y": y})
+    answer = analyse("bootstrap", data, **model, replicates=99)
+    assert answer["bootstrap"].std_error.isna().tolist() == [False, treated == 1]
+    assert ("single_cluster" in codes(answer)) == (treated == 1)

@@ -190,7 +190,7 @@ def _joint(
 ) -> tuple[Any, ...]:
     test = test_jointly(fit, functions, contrast.values(), contrast.name)
     if test is None:
-        note_not_estimable(quote(contrast.name), context)
+        note_not_estimable(quote(contrast.name), context, fit.diverges)
         return (None,) * 6
     note_untestable(fit, [contrast.name], [test], context)
     return *cells_of(test), test.sum_sq

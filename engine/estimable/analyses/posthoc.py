@@ -91,6 +91,12 @@ def posthoc(request: PosthocRequest, data: Dataset, context: Context) -> Posthoc
     fit = fit_request(request, data, context)
     found, alpha = families(fit, request.margins, context), 1 - request.confidence
     _check_size(request, [len(family.means) for family in found])
+    if fit.link.is_falling:
+        context.note(
+            "falling_link",
+            "Under this link a higher `estimate` is a lower mean. Signs, `alternative` and the "
+            "order of letters follow `estimate`. The log `link` keeps the means' own order.",
+        )
     comparisons, letters = [], []
     for method in request.methods:
         judged = _fit_for(method, fit, found[0], context)
@@ -174,7 +180,7 @@ def _letters(
     order = (-means).argsort(kind="stable")  # of unknown means too, whose differences may be known
     if not (known := fit.estimable(family.means)).all():
         means[~known] = np.nan
-        note_not_estimable(name_some(family.means.label, ~known), context)
+        note_not_estimable(name_some(family.means.label, ~known), context, fit.diverges)
     if (untested := np.isnan(p_values)).any():
         # A level gets letters only if it could be compared with all that could be with any.
         compared = untested.sum(axis=1) < size - 1

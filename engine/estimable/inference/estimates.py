@@ -122,15 +122,16 @@ def evaluate(fit: Fit, functions: LinearFunctions) -> Estimates:
 
 def explain_nulls(fit: Fit, estimates: Estimates, label: Labeller, context: Context) -> None:
     if (unknown := np.isnan(estimates.estimate)).any():
-        note_not_estimable(name_some(label, unknown), context)
+        note_not_estimable(name_some(label, unknown), context, fit.diverges)
     note_missing_errors(fit, estimates, label, context)
 
 
-def note_not_estimable(what: str, context: Context) -> None:
+def note_not_estimable(what: str, context: Context, diverges: bool = False) -> None:
+    cause = "a cell whose estimate is infinite (see the note `separation`), " * diverges
     context.note(
         "not_estimable",
-        f"The design cannot estimate {what}: that needs an empty cell, or effects that the data "
-        "do not separate. Simplify the model, or add the rows.",
+        f"The design cannot estimate {what}: that needs {cause}an empty cell, or effects that the "
+        "data do not separate. Simplify the model, or add the rows.",
     )
 
 

@@ -63,7 +63,7 @@ def observation_table(fit: Fit, residuals: Residuals, context: Context) -> Obser
         standardized=deviance / np.sqrt(dispersion * free),
         studentized=deleted if fit.has_known_dispersion else deleted / sigma_without,
         leverage=leverage,
-        cooks_distance=(pearson / free) ** 2 * leverage / (dispersion * fit.solution.rank),
+        cooks_distance=(pearson / free) ** 2 * leverage / (dispersion * fit.rank),
         dffits=deviance * np.sqrt(leverage) / (sigma_without * free),
     )
 

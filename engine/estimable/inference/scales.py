@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.table import Number, Table
 from estimable.design.expressions import Call, Chain
@@ -63,6 +63,8 @@ def mean_columns(
             "limit is null. The log link avoids this.",
         )
     mean = undo(link.mean(centre))
+    if link.one_sided and (beyond := _lack_a_mean(fit, centre, context)).any():
+        mean[beyond] = first[beyond] = second[beyond] = np.nan
     if context and np.isinf([mean] if link.one_sided else [mean, first, second]).any():
         _note_overflow("means", context)
     return MeanColumns(
@@ -75,6 +77,18 @@ def mean_columns(
         mean_low=np.minimum(first, second),
         mean_high=np.maximum(first, second),
     )
+
+
+def _lack_a_mean(fit: Fit, centre: Floats, context: Context | None) -> Bools:
+    may_be_negative = fit.link is LINKS["inverse"] and fit.model.options.distribution().lowest < 0
+    beyond: Bools = (centre < 0) & (not may_be_negative)
+    if context and beyond.any():
+        context.note(
+            "out_of_range",
+            "Some estimates are below 0 on the scale of the link, where the model has no mean, so "
+            "it is null. The log link avoids this.",
+        )
+    return beyond
 
 
 def ratio_columns(

@@ -95,3 +95,9 @@ def note_untestable(fit: Fit, labels: list[str], tests: list[Test], context: Con
             "singular_covariance",
             f"The robust covariance cannot test {listing(singular)}: {UNTESTABLE}.",
         )
+    elif singular and fit.diverges:
+        context.note(
+            "not_estimable",
+            f"The test of {listing(singular)} averages over cells with infinite estimates, and is "
+            "null. Test the term with `ss_type` 2, or leave out those cells.",
+        )

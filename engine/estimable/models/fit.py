@@ -100,6 +100,11 @@ class Fit(ABC):
         return self.solution.rank
 
     @property
+    def diverges(self) -> bool:
+        """By separation, or by coming so near it that no information is left to be measured."""
+        return self.solution.rank < self.rank
+
+    @property
     def df_residual(self) -> int:
         return self.model.n - self.rank
 

@@ -30,6 +30,10 @@ class Link(NamedTuple):
     logs: Callable[[Floats], tuple[Floats, Floats, Floats]] | None = None
     """Of μ, 1 - μ and the slope, for a probability too near 0 or 1 to be held as such."""
 
+    @property
+    def is_falling(self) -> bool:
+        return self.limits[1] == 0
+
 
 def _logit_logs(eta: Floats) -> tuple[Floats, Floats, Floats]:
     low, high = special.log_expit(eta), special.log_expit(-eta)

@@ -17,7 +17,9 @@ _MOST_FACTORS = 12
 
 def guide(writer: Writer, fit: Fit) -> None:
     fit = robust_if_unbalanced(fit)
-    anova = writer.ask(fit, {"analysis": "anova"}).result
+    # Type III averages over cells, which separation leaves without an estimate.
+    kind = {"ss_type": 2} if fit.diverges and fit.design.interacting else {}
+    anova = writer.ask(fit, {"analysis": "anova"} | kind).result
     if fit.design.covariates or not fit.design.factors:
         writer.ask(fit, {"analysis": "regression"})
     if not fit.model.frame.is_summary:

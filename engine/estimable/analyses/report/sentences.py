@@ -220,7 +220,8 @@ def _comparison_name(method: str, request: Any, fit: Fit) -> str:
     if method.startswith("games_howell"):
         return name
     if method == "dunnett" and request.alternative != "two_sided":
-        name = "Dunnett's one-sided test"
+        side = "above" if (request.alternative == "greater") != fit.link.is_falling else "below"
+        name = f"Dunnett's one-sided test, for means {side} the control's,"
     return name + fit.method_phrase
 
 

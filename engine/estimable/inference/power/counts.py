@@ -13,6 +13,7 @@ from estimable.inference.power.questions import PlannedPairs, Verdicts
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_model
 from estimable.models.generalized.batched import BatchFits, score_batch, scoring_steps, with_ridge
+from estimable.models.generalized.fit import NO_CHANGE
 from estimable.models.generalized.working import WorkingRows
 from estimable.models.request import ModelOptions
 from estimable.numerics.distributions import f_tail
@@ -38,11 +39,15 @@ class Counts(Experiment):
         y, which = np.unique(samples, axis=0, return_inverse=True)
         asked, (full, deviance) = self.questions, self._score(y, self.basis)
         unsettled, p_values = ~full.settled, []
+        fitted = self._working(y, full.coefficients @ self.basis.T)
+        diverges = (fitted.family.variance(fitted.mu) * self._weights < NO_CHANGE).any(axis=1)
         for hypothesis in asked.hypotheses:
             df = len(hypothesis.matrix)
             free = np.linalg.qr(asked.on_basis(hypothesis).T, mode="complete")[0][:, df:]
             change = self._score(y, self.basis @ free)[1] - deviance
             unsettled |= np.isnan(change)
+            if self.model.design.is_contained(hypothesis.term):  # null in the careful fit too
+                change[diverges & (change < NO_CHANGE)] = nan
             p_values.append(f_tail(change.clip(min=0) / (df or nan), df, inf))
         unsettled |= self._is_delicate(y) & bool(asked.pairs)
         full.information[unsettled], full.coefficients[unsettled] = np.eye(self.basis.shape[1]), 0

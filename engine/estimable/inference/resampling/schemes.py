@@ -20,6 +20,10 @@ class ResamplingPlan(NamedTuple):
     crossed: tuple[SamplingUnits, ...]
     """The factors that cross one another, if any do."""
 
+    @property
+    def draws_clusters(self) -> bool:
+        return self.scheme in ("cluster", "pigeonhole")
+
 
 def plan_for(
     model: Model, scheme: Scheme | Literal["auto"], clusters: Sequence[str], context: Context
@@ -51,6 +55,8 @@ def plan_for(
     elif scheme in ("model", "parametric"):
         units = random or units
     _remark(scheme, units, (*outer, *random), context)
+    if scheme == "case":
+        _remark_on_counts(model, context)
     return ResamplingPlan(scheme, units, outer if len(outer) > 1 else ())
 
 
@@ -95,3 +101,15 @@ def _remark(
                 f"{FEW_CLUSTERS}, bootstrap intervals tend to be too short, studentized ones "
                 "least so.",
             )
+
+
+def _remark_on_counts(model: Model, context: Context) -> None:
+    is_counted = model.weights is not None and (model.options.is_binomial or model.is_multinomial)
+    are_outcomes = model.is_multinomial or not ((model.y > 0) & (model.y < 1)).any()
+    if is_counted and (are_outcomes or model.n < FEW_CLUSTERS):
+        context.note(
+            "counted_rows",
+            f"The case scheme draws the {model.n:,} rows whole, and not the trials that they "
+            "count, so its errors can be far off. Send a row for each trial, or for a binomial "
+            "model use the `scheme` parametric.",
+        )

@@ -73,5 +73,5 @@ def of_means(fit: Fit, families: Sequence[MeanFamily], context: Context) -> Stat
         np.where(known[:, None], matrix, 0),
     )
     if not known.all():
-        note_not_estimable(statistics.name(~known), context)
+        note_not_estimable(statistics.name(~known), context, fit.diverges)
     return statistics

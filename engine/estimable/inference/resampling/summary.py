@@ -21,6 +21,11 @@ _LONE = (
     "unknown, so the interval is null. The `scheme` parametric with the `interval` percentile "
     "borrows the other rows' variance."
 )
+_ONE_CLUSTER = (
+    "{} has no estimate without one particular cluster, so resampling cannot show how that cluster "
+    "varies, and the figures are null. Give the clusters a random term, as in (1|g), and no fixed "
+    "one; then use regression, or the `scheme` parametric."
+)
 _FAILED = (
     "Some replicates have no estimate of {}: they lack a level, are separated, or found no "
     "optimum. `failed` counts them. The figures are those of the others, and are too hopeful if "
@@ -80,6 +85,10 @@ def summarize(
             context.note(code, message.format(statistics.name(chosen)))
 
     answered = statistics.answerable
+    if plan.draws_clusters and drawn.jackknives:
+        lone = np.isnan(np.vstack(drawn.jackknives)).any(axis=0)
+        note("single_cluster", lone, _ONE_CLUSTER)
+        answered = answered & ~lone
     note("failed_replicates", failed.any(axis=0), _FAILED)
     by_own_residual = plan.scheme in ("wild", "case")
     if plan.units[0].codes is None and (by_own_residual or interval == "studentized"):

@@ -21,6 +21,8 @@ from estimable.numerics.distributions import t_critical
 from estimable.numerics.least_squares import ESTIMABILITY, Solution
 from estimable.numerics.triangle import row_norms
 
+NO_CHANGE = 1e-6  # in scaled deviance
+
 
 @record
 class LikelihoodFit(Fit):
@@ -66,11 +68,6 @@ class LikelihoodFit(Fit):
     @property
     def theta(self) -> float | None:
         return None
-
-    @property
-    def diverges(self) -> bool:
-        """By separation, or by coming so near it that no information is left to be measured."""
-        return self.solution.rank < self.all_rows.rank
 
     @cached_property
     @abstractmethod
@@ -137,7 +134,11 @@ class LikelihoodFit(Fit):
             smaller = self._objective_under(np.vstack([matrix, given]))
         except Refusal:
             raise not_converged(f"The fit without {quote(hypothesis.term.label)}") from None
-        return self.test_change(smaller - larger, len(matrix))
+        test = self.test_change(smaller - larger, len(matrix))
+        # Type III averages over an interaction's cells, and separated ones can offset any effect.
+        is_offset = self.diverges and test.f * test.df < NO_CHANGE and not len(given)
+        is_void = is_offset and self.design.is_contained(hypothesis.term)
+        return test._replace(f=nan, sum_sq=nan) if is_void else test
 
     def conditioning_root(self) -> Floats:
         usable = self.covariance.robust and not self.diverges

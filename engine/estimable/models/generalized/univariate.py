@@ -112,11 +112,14 @@ class GeneralizedFit(LikelihoodFit):
             )
         test, (ratio, p_value) = self._overdispersion(), _PLAIN_OVERDISPERSION
         if test and test.f > ratio and test.p_value < p_value and not self._allows_overdispersion:
+            is_weighted = self.model.options.weights is not None
             context.note(
                 "overdispersion",
                 f"The response varies {test.f:.3g} times as much as its family allows, so "
                 "standard errors and p-values are too small. Use a quasi family, the negative "
-                "binomial for counts, or a robust `vcov`.",
+                "binomial for counts, or a robust `vcov`."
+                + " This does not apply if `weights` count identical rows."
+                * is_weighted,
             )
 
     def checks(self, context: Context) -> dict[str, Test]:
@@ -167,7 +170,8 @@ class GeneralizedFit(LikelihoodFit):
             binary = options.is_binomial and not ((y > 0) & (y < 1)).any()
         else:
             binary = self.model.frame.numbers(options.trials).max() <= 1
-        if binary or df < 1 or not self.has_known_dispersion:
+        counts_rows = self.shape is not None and options.weights is not None  # as theta's fit does
+        if binary or counts_rows or df < 1 or not self.has_known_dispersion:
             return None
         return Test(self.solution.residual_sum_sq / df, df, inf)
 

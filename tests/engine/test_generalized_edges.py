@@ -1,0 +1,76 @@
+"""Generalized models where cells are separated, links fall or end, and rows are counts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from estimable import analyse
+
+COUNTS = pd.DataFrame(
+    {
+        "a": np.repeat(list("ABC"), 6),
+        "b": ["u", "v"] * 9,
+        "y": [0] * 6 + [3, 19, 5, 22, 4, 17] + [8, 35, 6, 41, 9, 38],
+    }
+)
+
+
+def codes(answer):
+    return {note.code for note in answer.notes}
+
+
+def test_a_group_of_zeros_hides_no_other_effect():
+    model = {"formula": "y ~ a*b", "family": "poisson"}
+    answer = analyse("anova", COUNTS, **model)
+    assert answer["anova"].p_value.isna().tolist() == [False, True, False]
+    assert "not_estimable" in codes(answer)
+    assert "b on y is significant (Type II " in analyse("report", COUNTS, **model).summary[1]
+
+
+def test_one_cell_of_zeros_leaves_type_three_its_tests():
+    data = COUNTS.assign(y=COUNTS.y + (COUNTS.b == "v"))
+    assert (
+        analyse("anova", data, formula="y ~ a*b", family="poisson")["anova"].p_value.notna().all()
+    )
+
+
+def test_cooks_distance_counts_a_coefficient_that_diverges():
+    every, rest = (
+        analyse("diagnostics", rows, formula="y ~ a", family="poisson", tables="observations")
+        for rows in (COUNTS, COUNTS[6:])
+    )
+    assert_allclose(
+        3 * every["observations"].cooks_distance[6:], 2 * rest["observations"].cooks_distance
+    )
+
+
+@pytest.mark.parametrize(("link", "side"), [("inverse", "below"), ("log", "above")])
+def test_a_one_sided_test_names_its_side(link, side):
+    question = {"analysis": "posthoc", "of": "a", "methods": "dunnett", "alternative": "greater"}
+    model = {"formula": "y ~ a + b", "family": "gamma", "link": link}
+    answer = analyse("report", COUNTS[6:], **model, sections=[question])
+    assert f"means {side} the control's" in answer.summary[0]
+    assert ("a significant" in answer.summary[0]) == (side == "above")
+    assert ("falling_link" in codes(answer.sections[0])) == (side == "below")
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "far"), [("poisson", "sqrt", 30), ("gamma", "inverse", -30)]
+)
+def test_there_is_no_mean_beyond_the_end_of_a_link(family, link, far):
+    data, new = (
+        pd.DataFrame({"x": range(5), "y": [30, 21, 12, 7, 4]}),
+        pd.DataFrame({"x": [2, far]}),
+    )
+    answer = analyse("predict", data, formula="y ~ x", family=family, link=link, new_data=new)
+    means = answer["predictions"][["mean", "mean_low", "mean_high"]]
+    assert means.isna().to_numpy().tolist() == [[False] * 3, [True] * 3]
+    assert "out_of_range" in codes(answer)
+
+
+def test_a_table_of_counts_is_not_taken_for_its_trials():
+    table = pd.DataFrame({"a": list("AABB"), "y": [0, 1] * 2, "n": [60, 40, 30, 70]})
+    model = {"formula": "y ~ a", "family": "binomial", "weights": "n", "replicates": 99}
+    assert "counted_rows" in codes(analyse("bootstrap", table, **model))
+    assert not codes(analyse("bootstrap", table, **model, scheme="parametric")) - {"overdispersion"}
