@@ -179,7 +179,7 @@ def test_a_trend_splits_the_sum_of_squares_even_without_residual_df(unit):
     sums = answer["trend"].groupby("kind").sum_sq.sum()
     assert_allclose(sums[["unweighted", "weighted"]], 3 * data.y.var())
     assert answer["trend"].p_value.isna().all()
-    assert codes(answer) == {"no_residual_df"}
+    assert codes(answer) == {"no_residual_df", "scores_by_order"}
 
 
 @pytest.mark.parametrize(

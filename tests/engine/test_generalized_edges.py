@@ -74,3 +74,15 @@ def test_a_table_of_counts_is_not_taken_for_its_trials():
     model = {"formula": "y ~ a", "family": "binomial", "weights": "n", "replicates": 99}
     assert "counted_rows" in codes(analyse("bootstrap", table, **model))
     assert not codes(analyse("bootstrap", table, **model, scheme="parametric")) - {"overdispersion"}
+
+
+@pytest.mark.parametrize(("goal", "best"), [("minimize", "A"), ("maximize", "C")])
+def test_a_setting_of_only_zeros_competes(goal, best):
+    roles = {"a": {"role": "control"}, "b": {"role": "noise"}}
+    model = {"formula": "y ~ a*b", "factors": roles, "goal": goal}
+    counted, plain = (
+        analyse("robust-design", COUNTS, **model, family=family)
+        for family in ("poisson", "gaussian")
+    )
+    assert_allclose(counted["settings"].worst, plain["settings"].worst, atol=1e-9)
+    assert counted["best_by_noise"].level.tolist() == [best] * 2

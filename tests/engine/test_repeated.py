@@ -72,6 +72,8 @@ def test_a_report_says_when_it_assumes_sphericity(start, model):
     ("sizes", "cited"),
     [
         ([10] * 12, {"Shapiro", "Forsythe"}),
+        ([10, 10, 30, 30] * 50, {"Shapiro", "Forsythe"}),
+        ([6, 30] * 12, {"Shapiro"}),
         ([2] * 18, {"Shapiro"}),
         ([1] * 40 + [4] * 20, set()),
     ],
@@ -82,3 +84,13 @@ def test_small_clusters_shape_the_residuals(sizes, cited):
     rows = pd.DataFrame({"id": subject, "arm": np.where(subject % 2, "p", "q"), "y": y})
     summary = " ".join(analyse("report", rows, formula="y ~ arm + (1|id)").summary)
     assert {name for name in ("Shapiro", "Forsythe") if name in summary} == cited
+
+
+def test_a_term_of_several_strata_keeps_its_own_test():
+    answer = analyse("anova", visits("uvw"), formula="y ~ t/age + (1|id)")
+    assert answer["sphericity"].term.tolist() == ["t"]
+
+
+def test_two_occasions_need_no_sphericity():
+    summary = analyse("report", visits()[1:], formula="y ~ site + t + (1|id)").summary
+    assert "sphericity" not in " ".join(summary)

@@ -12,7 +12,7 @@ CELLS = [
     *["1", "2.5", "-3", "1e3", "01", " 4 ", "+5", '"6"', "1,5", '"1,250"', "1.250", "1" * 17],
     *["2.50", "2.49", "2.05"],
     *["", " ", '""', "NA", "nan", "inf", ".", "<0.5", "a", "b c", '"d;e"', ' "f"', "Total", "é"],
-    *['"h\ni"', '"j\r\n\r\nno note"'],
+    *['"h\ni"', '"j\r\n\r\nno note"', '"k ""l"" \nm"', '"" ', '"n""" '],
 ]
 OTHER_LINES = ["", " ", ",,", ";", "Source: our own records", "Trial", '"', '"x\ny"']
 
@@ -59,3 +59,9 @@ def test_notes_and_cells_of_several_lines_keep_the_shortcut(client, monkeypatch,
     _, _, ignored, rows = reading_of(client, end.join(lines))
     assert ignored == [283]
     assert [row["remark"] for row in rows[:2]] == ["wet\n\nso redone", "dry"]
+
+
+@pytest.mark.parametrize("blank_rows", [250, 40_000])
+def test_a_note_is_found_above_many_blank_rows(client, blank_rows):
+    text = "g,y\n" + "1,2\n" * 150 + "\nSource: our records,\n" + ",\n" * blank_rows
+    assert reading_of(client, text)[2] == [153]

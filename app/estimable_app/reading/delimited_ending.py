@@ -16,7 +16,7 @@ _END_BYTES = 2**16
 
 class Ending:
     def __init__(self, file: File, delimiter: str) -> None:
-        self._file, self._delimiter, self._lines = file, delimiter, _last_lines(file)
+        self._file, self._delimiter, self._lines = file, delimiter, _last_lines(file, delimiter)
         rows = self._rows_near_a_gap()
         end = _start_of_notes(rows)
         self._data, self._notes = rows[:end], rows[end:]
@@ -47,7 +47,7 @@ class Ending:
 
     def _rows_near_a_gap(self) -> list[Row]:
         """Empty if no line is blank, as then the footer has nothing to learn."""
-        if all(map(str.strip, self._lines, repeat(f'{BLANKS}{self._delimiter}"'))):
+        if all(map(str.strip, self._lines, repeat(_filling(self._delimiter)))):
             return []
         try:
             return list(filled_rows(rows_of(self._lines, self._delimiter)))
@@ -55,10 +55,22 @@ class Ending:
             raise NotClean from None
 
 
-def _last_lines(file: File) -> list[str]:
+def _filling(delimiter: str) -> str:
+    """All that a blank line may hold."""
+    return f'{BLANKS}{delimiter}"'
+
+
+def _last_lines(file: File, delimiter: str) -> list[str]:
+    """The blank ones at the very end, and enough before them to hold any notes."""
     with file.open() as content:
         content.seek(max(file.size - _END_BYTES, 0))
-        lines = content.read().splitlines(keepends=True)[1:][-2 * MOST_NOTES :]
+        lines = content.read().splitlines(keepends=True)[1:]
+    end = len(lines)
+    while end and not lines[end - 1].decode().strip(_filling(delimiter)):
+        end -= 1
+    if end < 2 * MOST_NOTES < len(lines) and file.size > _END_BYTES:
+        raise NotClean
+    lines = lines[max(end - 2 * MOST_NOTES, 0) :]
     quotes = b"".join(lines).count(b'"')
     while quotes % 2:  # they start within a cell
         quotes -= lines.pop(0).count(b'"')

@@ -22,9 +22,11 @@ def lines_of(text: IO[str]) -> Iterator[str]:
 
 
 def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    padding = re.compile(f'" +(?={re.escape(delimiter)}|$)')
+    # Blanks after a closing mark. Two marks in a row close only an empty cell.
+    edge = re.escape(delimiter)
+    padding = re.compile(f'((?<!")"(?:"")*|(?<![^{edge}]) *"") +(?={edge}|$)')
     if delimiter != " ":
-        lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
+        lines = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = 1
     try:

@@ -93,7 +93,8 @@ def _tests(fit: Fit, residuals: Floats, of: list[str], context: Context) -> Assu
     if "breusch_pagan" in tests and np.isnan(tests["breusch_pagan"].f) and residuals.any():
         context.note("zero_variance", "All residuals have one size, so no spread can be tested.")
     given = {row[0] for row in normality} | tests.keys()
-    if residuals.any() and (doubtful := [own for own in shaped_by_design(fit) if own in given]):
+    shaped = shaped_by_design(fit, of) if residuals.any() else []
+    if doubtful := [own for own in shaped if own in given]:
         context.note(
             "few_residual_df",
             f"The model uses {fit.rank + fit.df_of_random_effects:,.0f} of {fit.model.n:,} df, "

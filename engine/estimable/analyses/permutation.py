@@ -11,10 +11,10 @@ from estimable.core.analysis import analysis
 from estimable.core.arrays import Floats, Ints
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, listing, quote
-from estimable.core.factor import Cells, example_rows
+from estimable.core.errors import Refusal, quote
 from estimable.core.request import Names, Replicates, Seed
 from estimable.core.table import Count, Key, Number, Table, Tables
+from estimable.inference.resampling.strata import check_strata
 from estimable.inference.terms import tested_terms
 from estimable.models.fit import Hypothesis
 from estimable.models.fitting import fit_request
@@ -82,15 +82,22 @@ def permutation(request: PermutationRequest, data: Dataset, context: Context) ->
     if not asked:
         detail = "No permutation changes the mean. Add a term to test, or use bootstrap."
         raise Refusal("invalid_design", detail)
+    limits.RESAMPLED_VALUES.check(fit.model.n * (fit.rank + len(asked)))
     if (first := fit.design.term_of_mean) and first.predictors:
         context.note(
             "not_permuted",
             f"Without an intercept, the F of {quote(first.label)} tests that all its means are 0. "
             "No permutation moves their average, so its p-value tells only whether they differ.",
         )
+    elif not first:
+        context.note(
+            "not_permuted",
+            "Without an intercept, the slopes also carry the mean, which no permutation moves. "
+            "Their p-values can then be far off; add an intercept, or use bootstrap.",
+        )
     strata = fit.model.frame.cells(request.within) if request.within else None
     if strata:
-        _check_strata(fit, asked, strata, context)
+        check_strata(fit, asked, strata, context)
     observed, p_value = np.array([test.f for test in tests]), np.full(len(tests), np.nan)
     if live := np.flatnonzero(~np.isnan(observed)).tolist():
         codes = strata.codes if strata else None
@@ -119,7 +126,6 @@ def _permuted(
     """(replicates, terms): the F ratios."""
     n, solution = fit.model.n, fit.solution
     operations = n * (_SHUFFLE + len(hypotheses) * (_MOVE + fit.rank))
-    limits.RESAMPLED_VALUES.check(n * (fit.rank + len(hypotheses)))
     limits.REPLICATE_VALUES.check(len(hypotheses) * request.replicates)
     limits.REPLICATE_WORK.check(operations * request.replicates)
     basis = fit.row_basis()
@@ -141,21 +147,3 @@ def _permuted(
 
     draw = in_batches(of_batch, max(_BATCH_VALUES // n, _FEWEST))
     return replicate(draw, request.replicates, request.seed, operations, context.host)
-
-
-def _check_strata(
-    fit: LinearFit, hypotheses: Sequence[Hypothesis], strata: Cells, context: Context
-) -> None:
-    frame, within = fit.model.frame, listing(list(strata.factors))
-    if strata.count == frame.n_rows:
-        detail = f"Each cell of {within} has one row, so nothing can be permuted."
-        raise Refusal("invalid_design", f"{detail} Name fewer factors in `within`.", "/within")
-    peers = example_rows(strata.codes, strata.count)[strata.codes]
-    readings = {p: p.read(frame) for p in fit.design.predictors}
-    constant = {p for p, values in readings.items() if (values == values[..., peers]).all()}
-    if unmoved := [h.term.label for h in hypotheses if h.term.members <= constant]:
-        context.note(
-            "not_permuted",
-            f"{listing(unmoved)} is constant within {within}, so these permutations cannot test "
-            "it, and its p-value is no evidence either way. Test it on the means of those cells.",
-        )

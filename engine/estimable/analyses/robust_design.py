@@ -8,12 +8,13 @@ from estimable.core.analysis import analysis
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, listing
+from estimable.core.errors import Refusal, listing, quote
 from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
-from estimable.inference.estimates import estimate
+from estimable.design.functions import LinearFunctions
+from estimable.inference.estimates import evaluate, name_some, note_not_estimable
 from estimable.inference.marginal import Margins, MeanFamily, families, find_factors
-from estimable.inference.scales import mean_columns
+from estimable.inference.scales import mean_columns, mean_label, modelled_label
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
@@ -81,8 +82,12 @@ def robust_design(
     fit = fit_request(request, data, context)
     found = _by_noise(fit, request, context)
     labels = list(found[0].means.labels)
-    estimates = (estimate(fit, family.means, context) for family in found)
-    means = np.array([mean_columns(fit, own, request.confidence)["mean"] for own in estimates])
+    means = np.array([_means(fit, own.means, request.confidence, context) for own in found])
+    if fit.model.response.variable.column is None and mean_label(fit) == modelled_label(fit):
+        context.note(
+            "transformed_response",
+            f"The means, and the `goal`, are on the scale of {quote(modelled_label(fit))}.",
+        )
     loss, tie = _loss(means, request.goal), _TIED * np.nan_to_num(np.abs(means)).max()
     worst = means[loss.argmax(axis=0), np.arange(len(labels))]  # NaN if any cell is
     worst_loss = loss.max(axis=0)
@@ -103,6 +108,16 @@ def robust_design(
         ),
         anova=term_tests(fit, 3, request.at, context) if context.wants("anova") else None,
     )
+
+
+def _means(fit: Fit, functions: LinearFunctions, confidence: float, context: Context) -> Floats:
+    """A cell of only zeros may well be the best, so it counts with the mean that it tends to."""
+    found = evaluate(fit, functions)
+    for row in np.flatnonzero(np.isnan(found.estimate)):
+        found.estimate[row] = fit.limit_of(functions.matrix[row])
+    if (unknown := np.isnan(found.estimate)).any():
+        note_not_estimable(name_some(functions.label, unknown), context, fit.diverges)
+    return mean_columns(fit, found, confidence)["mean"]
 
 
 def _by_noise(fit: Fit, request: RobustDesignRequest, context: Context) -> list[MeanFamily]:

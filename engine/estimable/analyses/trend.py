@@ -75,7 +75,7 @@ def trend(request: TrendRequest, data: Dataset, context: Context) -> TrendTables
     """Test for linear, quadratic and higher trends over the levels of an ordered factor."""
     fit = fit_request(request, data, context)
     (factor,) = find_factors(fit, request.of, "of")
-    scores, degree = _scores(factor, request), _degree(factor, request)
+    scores, degree = _scores(factor, request, context), _degree(factor, request)
     if request.unequal_variances:
         fit = with_unequal_variances(fit, [factor], "`unequal_variances`")
     _, means = marginal_means(fit.model, [factor], request.at, "equal")
@@ -130,12 +130,19 @@ def _by_group_size(fit: Fit, scores: Floats, degree: int) -> Iterator[tuple[int,
             yield d, "deviation", test(float(weight @ left**2), df)
 
 
-def _scores(factor: Categorical, request: TrendRequest) -> Floats:
+def _scores(factor: Categorical, request: TrendRequest, context: Context) -> Floats:
     if factor.parents:
         detail = f"{quote(factor.name)} is nested, so its levels lie on no common scale."
         raise Refusal("invalid_design", f"{detail} Choose a crossed factor.", "/of")
     stacked = request.stack is not None and request.stack.names_to == factor.name
-    if not (factor.options.levels or factor.scores or factor.values() or stacked):
+    is_ordered = factor.options.levels or factor.values() or stacked
+    if factor.scores and not is_ordered:
+        pairs = listing(list(map("{} = {:g}".format, factor.levels, factor.scores)))
+        context.note(
+            "scores_by_order",
+            f"`scores` go with the levels in their default order: {pairs}. `levels` sets another.",
+        )
+    elif not is_ordered:
         raise Refusal(
             "ambiguous_variable",
             f"A trend needs the order of {quote(factor.name)}, whose levels are text: "

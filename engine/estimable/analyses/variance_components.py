@@ -105,9 +105,9 @@ def variance_components(
 
 def _effects(found: Decomposition, context: Context) -> Effects:
     variances, parts = found.variances, []
-    if variances.any() and not variances[-1]:
-        context.note("not_estimable", "Without residual variance, there are no predicted effects.")
     for t, levels in enumerate(found.effects(variances)):
+        if not variances[-1] and np.isnan(levels.predicted).any():
+            context.note("not_estimable", "Without residual variance, no effect is predicted.")
         own = variances[t]
         others = np.delete(variances[:-1], t).sum() + variances[-1] * levels.error_scale
         shrinkage = own / (own + others / levels.counts) if own else np.zeros(len(levels.counts))

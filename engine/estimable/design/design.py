@@ -197,9 +197,6 @@ class Design:
         """The columns behind the covariates and offsets."""
         return list(dict.fromkeys(n for c in (*self.covariates, *self.offsets) for n in c.columns))
 
-    def is_contained(self, term: Term) -> bool:
-        return any(term.members < other.members for other in self.terms)
-
     def recall(self, key: Hashable | None, derive: Callable[[], _T]) -> _T:
         """For what follows from a small design alone, whatever its rows hold."""
         return derive() if self._memo is None else self._memo.recall(key, derive)

@@ -120,7 +120,12 @@ class Categorical:
                 )
             score = dict(zip(all_levels, options.scores, strict=True))
             scores = tuple(score[level] for level in factor.levels)
-        return cls(name, label, factor.levels, options, scores, reference)
+        learned = cls(name, label, factor.levels, options, scores, reference)
+        has_gaps = options.levels and len(all_levels) > len(factor.levels)
+        if has_gaps and not (scores or learned.values()):
+            place = {level: float(i) for i, level in enumerate(all_levels, 1)}
+            return replace(learned, scores=tuple(map(place.__getitem__, factor.levels)))
+        return learned
 
     @property
     def size(self) -> int:

@@ -44,14 +44,16 @@ def sphericity_table(
                 "sphericity_assumed",
                 "The tests assume that all differences between within-subject levels vary alike. "
                 "Checking that needs one unweighted row for each subject and within-subject cell, "
-                "an intercept, no other random factor, and no covariate that changes within a "
-                "subject.",
+                "an intercept, no other random factor, no nesting of or in a within-subject "
+                "factor, and no covariate that changes within a subject.",
             )
         return None
     wide, rows = (model.target - model.target[0])[repeated.rows], []
     strata: dict[frozenset[Predictor], tuple[LinearFit, _Hypotheses]] = {}
     for term in model.design.terms:
-        if not (stratum := term.members.intersection(repeated.within)):
+        stratum = term.members.intersection(repeated.within)
+        # Without its margins, as in t:x alone, a term spans several strata.
+        if not stratum or any(f in stratum and not own.coding for f, own in term.bases.items()):
             continue
         if stratum not in strata:
             subjects = repeated.between(stratum)

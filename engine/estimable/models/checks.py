@@ -1,5 +1,6 @@
 """Tests of a linear model's form that need its design."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, nan, sqrt
 
@@ -17,7 +18,7 @@ from estimable.numerics.sums import sum_by_group
 
 _NORMALITY = ["shapiro_wilk", "anderson_darling", "lilliefors"]
 _VARIANCES = ["bartlett", "box", "levene", "brown_forsythe"]
-_MIRRORED, _UNEVEN = 0.15, 0.5  # beyond these, simulated tests at 5% reject 10% or more
+_MIRRORED, _UNEVEN = 0.15, 0.5  # from about here, simulated tests at 5% reject 10%
 _ALL_ALIKE = 1e-9
 _COEFFICIENT_NOISE = 16 * EPSILON
 
@@ -26,21 +27,29 @@ def _magnitude(values: Floats) -> float:
     return float(max(values.max(), -values.min()))
 
 
-def shaped_by_design(fit: Fit) -> list[str]:
+def shaped_by_design(fit: Fit, of: Sequence[str]) -> list[str]:
     """The tests that would tell more of the constraints on the residuals than of the errors."""
     if not fit.assumes_normality:
         return []
     n, predicted = fit.model.n, fit.df_of_random_effects
     levels = min(fit.design.factor_width, fit.rank)
-    # Residuals of unequal leverage have heavy tails. Their unevenness is below the mean leverage.
-    is_mixture = fit.rank + predicted > sqrt(n) and fit.unevenness > 1 / sqrt(n)
+    # Residuals of unequal leverage have heavy tails. That takes a mean leverage above the bound.
+    bound = 1 / sqrt(n)
+    is_mixture = fit.rank + predicted > bound * n and bool(fit.residual_variances.var() > bound)
     # Those of a small block mirror one another, which inflates χ²: in pairs it equals n.
-    by_groups = predicted > _MIRRORED * n or (predicted > 0 and fit.unevenness * n > _UNEVEN)
+    by_groups = predicted > _MIRRORED * n or (predicted > 0 and _cells_differ(fit, of))
     return (
         _NORMALITY * (fit.df_residual < 3 or is_mixture)
         + _VARIANCES * by_groups
         + ["breusch_pagan"] * (levels**3 > fit.df_residual**2)
     )
+
+
+def _cells_differ(fit: Fit, of: Sequence[str]) -> bool:
+    """By enough in leverage to shift the χ² of a test of their variances."""
+    cells = fit.model.frame.cells(of) if of else fit.model.cells
+    excess = np.bincount(cells.codes, fit.residual_variances - 1)
+    return bool(excess @ (excess / np.bincount(cells.codes)) > _UNEVEN * sqrt(cells.count))
 
 
 def breusch_pagan(model: Model, residuals: Floats) -> Test | None:

@@ -114,10 +114,10 @@ class Fit(ABC):
         return 0.0
 
     @cached_property
-    def unevenness(self) -> float:
-        """The squared coefficient of variation of the residuals' variances, by leverage alone."""
+    def residual_variances(self) -> Floats:
+        """What equal errors give the rows' residuals, over its mean."""
         variances = 1 - self.leverage()
-        return float(variances.var() / variances.mean() ** 2)
+        return variances / float(variances.mean())
 
     @property
     def assumes_normality(self) -> bool:
@@ -234,6 +234,10 @@ class Fit(ABC):
     def known_coefficients(self) -> Bools:
         return self.solution.kept
 
+    def limit_of(self, weights: Floats) -> float:
+        """For a function without an estimate: ±∞ if separation drives it there, and else NaN."""
+        return nan
+
     def lift(self, matrix: Floats) -> Floats:
         """A hypothesis on the design's columns, as one on all the coefficients."""
         return matrix
@@ -309,6 +313,11 @@ class Fit(ABC):
         sum_sq = float(distance.dot(distance))
         f = sum_sq / count / covariance.dispersion
         return Test(f, count, covariance.df, sum_sq if self.has_sums_of_squares else nan)
+
+    def interacts(self, term: Term) -> bool:
+        """Whether a term that contains it has coefficients."""
+        wider = (other for other in self.design.terms if term.members < other.members)
+        return any(self.structure.kept[other.columns].any() for other in wider)
 
     def test_term(self, hypothesis: Hypothesis) -> Test:
         return self.test(hypothesis.matrix)

@@ -7,15 +7,14 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.models.batch import fit_in_batch
 from estimable.models.binding import bind
+from estimable.models.clusters import note_few_clusters
 from estimable.models.fit import Fit
 from estimable.models.generalized.multinomial import fit_multinomial
 from estimable.models.generalized.univariate import fit_generalized
 from estimable.models.linear import fit_linear
 from estimable.models.mixed.fit import fit_mixed
 from estimable.models.model import Model
-from estimable.models.request import Clustered, ModelRequest
-
-FEW_CLUSTERS = 20
+from estimable.models.request import ModelRequest
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
@@ -59,7 +58,7 @@ def remarked(fit: Fit, context: Context) -> Fit:
     if len(outcomes := fit.model.outcomes) == 1:
         context.note("event", f"The model is of the probability of {quote(outcomes[0])}.")
     note_aliased(fit, context)
-    _note_few_clusters(fit, context)
+    note_few_clusters(fit, context)
     return fit
 
 
@@ -73,21 +72,3 @@ def note_aliased(fit: Fit, context: Context) -> None:
             f"The data cannot tell {listing(aliased)} from earlier columns of the model. These "
             "coefficients are null, and the others are those of the model without them.",
         )
-
-
-def _note_few_clusters(fit: Fit, context: Context) -> None:
-    model = fit.model
-    if isinstance(vcov := model.options.vcov, Clustered):
-        count = len(model.frame.factors[vcov.cluster].levels)
-        if count <= fit.rank - fit.design.has_intercept:
-            context.note(
-                "singular_covariance",
-                f"{count} clusters cannot test more than {count - 1} coefficients at once, so the "
-                "overall test is null.",
-            )
-        if count < FEW_CLUSTERS:
-            context.note(
-                "few_clusters",
-                f"{quote(vcov.cluster)} has only {count} clusters. With fewer than about "
-                f"{FEW_CLUSTERS}, clustered standard errors tend to be too small.",
-            )

@@ -12,7 +12,7 @@ from estimable.numerics.triangle import triangle_of
 
 
 def fit_paired(repeated: RepeatedMeasures) -> LinearFit:
-    """Its df are those between subjects, which are the fewest."""
+    """`repeated` must have its `rows`. The df are those between subjects, which are fewest."""
     model, rows, within = repeated.model, repeated.rows, repeated.within
     fit = fit_linear(replace(model, random=()))
     strata = (own for size in range(len(within) + 1) for own in combinations(within, size))

@@ -6,7 +6,7 @@ from typing import Any
 from estimable.analyses.report import figures
 from estimable.analyses.report.figures import is_known, number
 from estimable.design.design import Design, Term
-from estimable.design.predictors import Covariate, Predictor
+from estimable.design.predictors import Categorical, Covariate, Predictor
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.links import LINKS
@@ -33,7 +33,8 @@ def conditions(term: Term, design: Design) -> str:
     parts = {}
     for wider in design.terms:
         for other in wider.predictors if term.members < wider.members else ():
-            if other not in term.members:
+            is_indicator = isinstance(other, Categorical) and not wider.bases[other].coding
+            if not (other in term.members or is_indicator):
                 parts[other] = _baseline(other, wider)
     return f", {figures.series(list(parts.values()))}," if term.predictors and parts else ""
 

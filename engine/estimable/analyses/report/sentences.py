@@ -15,6 +15,7 @@ from estimable.design.design import Term
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.checks import shaped_by_design
 from estimable.models.fit import Fit
+from estimable.models.repeated import RepeatedMeasures
 
 _MOST_ITEMS, _MOST_TESTS = 12, 48
 _SHAPES = {1: "linear", 2: "quadratic", 3: "cubic", 4: "quartic"}
@@ -106,8 +107,14 @@ def _anova(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             method += ", which finds effects too often in so many small groups"
         yield f"{effect} is {phrases.verdict(test.p_value, request)} ({method}): {', '.join(parts)}"
     yield from phrases.rest(len(tests) - _MOST_TESTS, "term")
-    if _has_note(result, "sphericity_assumed") and any(test.df > 1 for test in tests.values()):
+    if _has_note(result, "sphericity_assumed") and _sphericity_can_fail(request, fit):
         yield "tests within subjects assume sphericity here, and find effects too often without it"
+
+
+def _sphericity_can_fail(request: Any, fit: Fit) -> bool:
+    repeated = RepeatedMeasures.of(fit.model)
+    within = repeated.within if repeated else map(fit.design.factors.get, request.within)
+    return any(factor and factor.size > 2 for factor in within)
 
 
 def _scope(term: Term, test: Decision, fit: Fit) -> str:
@@ -259,7 +266,7 @@ def _diagnostics(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     rows = {row["method"]: row for row in _rows(result, "tests") if is_known(row["p_value"])}
     in_pairs = _has_note(result, "groups_of_two")
     unfit = ["brown_forsythe", "breusch_pagan"] if in_pairs else ["bartlett"]
-    for method in *unfit, *shaped_by_design(fit):
+    for method in *unfit, *shaped_by_design(fit, request.of):
         rows.pop(method, None)
     for method, (name, fault, symbol) in _CHECKS.items():
         if (row := rows.get(method)) and _SPARE_CHECKS.get(method) not in rows:

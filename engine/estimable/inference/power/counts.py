@@ -40,13 +40,13 @@ class Counts(Experiment):
         asked, (full, deviance) = self.questions, self._score(y, self.basis)
         unsettled, p_values = ~full.settled, []
         fitted = self._working(y, full.coefficients @ self.basis.T)
-        diverges = (fitted.family.variance(fitted.mu) * self._weights < NO_CHANGE).any(axis=1)
+        diverges = (fitted.family.variance(fitted.mu) * self._weights < 1 / _DIVERGED).any(axis=1)
         for hypothesis in asked.hypotheses:
             df = len(hypothesis.matrix)
             free = np.linalg.qr(asked.on_basis(hypothesis).T, mode="complete")[0][:, df:]
             change = self._score(y, self.basis @ free)[1] - deviance
             unsettled |= np.isnan(change)
-            if self.model.design.is_contained(hypothesis.term):  # null in the careful fit too
+            if asked.template.interacts(hypothesis.term):  # null in the careful fit too
                 change[diverges & (change < NO_CHANGE)] = nan
             p_values.append(f_tail(change.clip(min=0) / (df or nan), df, inf))
         unsettled |= self._is_delicate(y) & bool(asked.pairs)

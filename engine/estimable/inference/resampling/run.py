@@ -16,8 +16,6 @@ from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import Statistics
 from estimable.numerics.replicates import in_batches, replicate
 
-_WITHOUT_ONE = 0.2  # any one cluster is absent from 25% to 37% of the replicates
-
 
 class RunOptions(NamedTuple):
     interval: Interval
@@ -32,7 +30,7 @@ class Drawn(NamedTuple):
     own_errors: Floats | None
     """For a studentized interval: the data's, found as each replicate's are."""
     jackknives: list[Floats]
-    """(units, statistics) for each grouping: for BCa, or if one cluster may be indispensable."""
+    """For BCa: (units, statistics) for each grouping."""
 
 
 def run(
@@ -52,8 +50,6 @@ def run(
     work = sum(own.operations for own in resamplers) * settings.replicates
     limits.REPLICATE_WORK.check(work + refits * resampler.refit_operations)
     drawn = _side_by_side(resamplers, settings, context.host)
-    if plan.draws_clusters and np.isnan(drawn[:, :width]).mean(axis=0).max() > _WITHOUT_ONE:
-        jackknifed = plan.units
 
     def jackknife(which: int) -> Floats:
         batches = left_out(plan.units, which, resampler.refit_batch)

@@ -7,7 +7,7 @@ from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing, quote
 from estimable.inference.resampling.counts import SamplingUnits
 from estimable.inference.resampling.intervals import Interval
-from estimable.models.fitting import FEW_CLUSTERS
+from estimable.models.clusters import FEW_CLUSTERS
 from estimable.models.model import Model
 
 Scheme = Literal["case", "residual", "wild", "cluster", "pigeonhole", "model", "parametric"]
@@ -19,10 +19,6 @@ class ResamplingPlan(NamedTuple):
     """What the scheme takes as independent, and the jackknife leaves out."""
     crossed: tuple[SamplingUnits, ...]
     """The factors that cross one another, if any do."""
-
-    @property
-    def draws_clusters(self) -> bool:
-        return self.scheme in ("cluster", "pigeonhole")
 
 
 def plan_for(

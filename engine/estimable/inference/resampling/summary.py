@@ -8,10 +8,10 @@ from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.inference.resampling import intervals
 from estimable.inference.resampling.intervals import Interval
+from estimable.inference.resampling.lone import rests_on_one_cluster, rests_on_one_row
 from estimable.inference.resampling.run import Drawn
 from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import Statistics
-from estimable.models.covariance import FULL_LEVERAGE
 from estimable.numerics.triangle import row_norms
 
 _ROUNDING = 1e-7  # of the model's own standard error
@@ -23,8 +23,8 @@ _LONE = (
 )
 _ONE_CLUSTER = (
     "{} has no estimate without one particular cluster, so resampling cannot show how that cluster "
-    "varies, and the figures are null. Give the clusters a random term, as in (1|g), and no fixed "
-    "one; then use regression, or the `scheme` parametric."
+    "varies, and the figures are null. Where clusters are a random term and no fixed one, the "
+    "`scheme` parametric borrows the others' variance."
 )
 _FAILED = (
     "Some replicates have no estimate of {}: they lack a level, are separated, or found no "
@@ -85,14 +85,13 @@ def summarize(
             context.note(code, message.format(statistics.name(chosen)))
 
     answered = statistics.answerable
-    if plan.draws_clusters and drawn.jackknives:
-        lone = np.isnan(np.vstack(drawn.jackknives)).any(axis=0)
-        note("single_cluster", lone, _ONE_CLUSTER)
+    if plan.scheme in ("cluster", "pigeonhole") and failed.any():
+        note("single_cluster", lone := rests_on_one_cluster(statistics, plan.units), _ONE_CLUSTER)
         answered = answered & ~lone
     note("failed_replicates", failed.any(axis=0), _FAILED)
     by_own_residual = plan.scheme in ("wild", "case")
     if plan.units[0].codes is None and (by_own_residual or interval == "studentized"):
-        note("no_residual_df", lone := _rests_on_lone_row(statistics), _LONE)
+        note("no_residual_df", lone := rests_on_one_row(statistics), _LONE)
         shown, answered = answered & ~(lone & by_own_residual), answered & ~lone
     else:
         shown = answered
@@ -110,13 +109,3 @@ def summarize(
         conf_high=high,
         failed=[int(n) if k else None for n, k in zip(failed.sum(axis=0), known, strict=True)],
     )
-
-
-def _rests_on_lone_row(statistics: Statistics) -> Bools:
-    """A row that is fitted exactly has no residual to tell its variance."""
-    fit, matrix = statistics.fit, statistics.whitened
-    has_plain_leverage = not (fit.model.random or fit.model.is_multinomial)
-    if not (has_plain_leverage and (rows := fit.leverage() > FULL_LEVERAGE).any()):
-        return np.zeros(len(matrix), dtype=bool)
-    basis = fit.model.times(fit.solution.inverse, rows)
-    return row_norms(matrix @ (basis.T / row_norms(basis))) > _ROUNDING * row_norms(matrix)

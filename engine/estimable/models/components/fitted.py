@@ -32,6 +32,7 @@ def by_likelihood(model: Model, context: Context) -> Decomposition:
     for place, placed in enumerate(fit.point.problem.terms):
         jacobian[model.random.index(placed.term), place] = error * placed.whitening[0, 0] ** 2
     jacobian[:, -1] = variances
+    variances[-1] *= not fit.lacks_error
     return Decomposition(
         [term.label for term in model.random],
         variances,

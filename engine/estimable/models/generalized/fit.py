@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from math import copysign, inf, isfinite, isnan, nan, sqrt
 
 import numpy as np
@@ -120,6 +121,12 @@ class LikelihoodFit(Fit):
     def known_coefficients(self) -> Bools:
         return self._finite
 
+    def limit_of(self, weights: Floats) -> float:
+        free, design_alone = self.optimum.separation, replace(self, solution=self.all_rows)
+        if not (free and design_alone.estimable(LinearFunctions(weights[None])).all()):
+            return nan
+        return inf * (free.allows(weights) - free.allows(-weights))
+
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         if not self.estimable(LinearFunctions(matrix)).all():
             return Test(nan, len(matrix), self.covariance.df)
@@ -135,9 +142,9 @@ class LikelihoodFit(Fit):
         except Refusal:
             raise not_converged(f"The fit without {quote(hypothesis.term.label)}") from None
         test = self.test_change(smaller - larger, len(matrix))
-        # Type III averages over an interaction's cells, and separated ones can offset any effect.
-        is_offset = self.diverges and test.f * test.df < NO_CHANGE and not len(given)
-        is_void = is_offset and self.design.is_contained(hypothesis.term)
+        # Type III averages over an interaction's cells, and separated ones can absorb any effect.
+        is_absorbed = self.diverges and test.f * test.df < NO_CHANGE and not len(given)
+        is_void = is_absorbed and self.interacts(hypothesis.term)
         return test._replace(f=nan, sum_sq=nan) if is_void else test
 
     def conditioning_root(self) -> Floats:
@@ -157,9 +164,9 @@ class LikelihoodFit(Fit):
         kept, finite = self.all_rows.kept, self._finite[column]
         if not (kept[column] and isfinite(rise)):
             return nan
-        if not finite and (free := self.optimum.separation) and free.allows(column, rise):
-            return copysign(inf, rise)
         each = np.eye(len(kept))
+        if not finite and (free := self.optimum.separation) and free.allows(rise * each[column]):
+            return copysign(inf, rise)
         basis = each[:, kept & (each[column] == 0)]
         visited: dict[float, Optimum] = {}
 

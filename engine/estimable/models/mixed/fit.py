@@ -137,7 +137,7 @@ class MixedFit(Fit):
                 f"The best fit for {listing(singular)} lies on the boundary: a variance is 0 (and "
                 "its correlations null), or a correlation ±1. Tests may then be too liberal.",
             )
-        if self._lacks_error:
+        if self.lacks_error:
             context.note(
                 "singular_fit",
                 "The best fit lies on the boundary where the residual variance is 0: the random "
@@ -198,7 +198,7 @@ class MixedFit(Fit):
 
     def std_errors(self, functions: LinearFunctions) -> Floats:
         errors = super().std_errors(functions)
-        if self._lacks_error:
+        if self.lacks_error:
             errors[errors < self._vanishing * self.ordinary.std_errors(functions)] = 0
         return errors
 
@@ -207,11 +207,11 @@ class MixedFit(Fit):
             return inf
         whitened = replace(functions, matrix=functions.matrix @ self.solution.inverse)
         df = self._uncertainty.df(whitened)
-        return np.where(self.std_errors(functions) > 0, df, nan) if self._lacks_error else df
+        return np.where(self.std_errors(functions) > 0, df, nan) if self.lacks_error else df
 
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         wald, method = super().test(matrix, value), self.model.options.df_method
-        if self._lacks_error and len(matrix) and self._least_error(matrix) < self._vanishing:
+        if self.lacks_error and len(matrix) and self._least_error(matrix) < self._vanishing:
             return Test(nan, wald.df, nan)
         if method == "asymptotic" or isnan(wald.f):
             return wald
@@ -257,7 +257,7 @@ class MixedFit(Fit):
         return effects.leverages(self.point)
 
     @cached_property
-    def _lacks_error(self) -> bool:
+    def lacks_error(self) -> bool:
         """Whether the search stopped on its way to σ² = 0."""
         return self.point.error_df < _NO_ERROR_DF
 

@@ -98,9 +98,11 @@ def _confounded(point: Point, information: Floats) -> list[RandomTerm]:
 
 
 def _identified_start(problem: Problem) -> Point:
-    point = Point(problem, [np.eye(term.width) for term in problem.terms])
+    start = [np.eye(term.width) for term in problem.terms]
+    # Only the restricted likelihood shows that the fixed terms absorb a variance.
+    point = Point(problem if problem.restricted else Problem(problem.products, True), start)
     if not (involved := _confounded(point, point.expected_information())):
-        return point
+        return point if problem.restricted else Point(problem, start)
     fix = "A random term needs repeated rows in its levels, and groups of its own. Remove it."
     if any(term.effects.factors for term in involved):
         fix = (
