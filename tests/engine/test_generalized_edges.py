@@ -86,3 +86,19 @@ def test_a_setting_of_only_zeros_competes(goal, best):
     )
     assert_allclose(counted["settings"].worst, plain["settings"].worst, atol=1e-9)
     assert counted["best_by_noise"].level.tolist() == [best] * 2
+
+
+def test_a_block_of_only_zeros_makes_no_setting_zero():
+    data = COUNTS[6:].assign(k=list("ppqqrr") * 2)
+    data["y"] *= data.k != "p"
+    roles = {"a": {"role": "control"}, "b": {"role": "noise"}}
+    model = {"formula": "y ~ a*b + k", "family": "poisson", "factors": roles}
+    answer = analyse("robust-design", data, **model, goal="maximize")
+    assert answer["settings"]["mean"].isna().all() and "not_estimable" in codes(answer)
+
+
+def test_a_multinomial_replicate_without_a_column_has_failed():
+    data = pd.DataFrame({"g": np.arange(18) % 3, "y": list("klmlkmmklkklmmlklm")})
+    data["z"] = np.random.default_rng(0).normal(size=18) * (data.g == 0)
+    model = {"formula": "y ~ 0 + z", "family": "multinomial", "clusters": "g"}
+    assert "single_cluster" in codes(analyse("bootstrap", data, **model, replicates=39))

@@ -234,7 +234,7 @@ def test_a_group_of_one_row_keeps_the_classical_test():
         ({"formula": "y ~ a*x"}, "coefficient of x, for a = a0, is"),
         ({"formula": "y ~ a*x", "factors": {"a": {"coding": "sum"}}}, "x, averaged over a, is"),
         ({"formula": "y ~ (a/b)*x"}, "of x, for a = a0 and for the reference level of b, is"),
-        ({"formula": "y ~ x + x:a:b"}, "coefficient of x is"),
+        ({"formula": "y ~ x + x:a:b"}, "of x, for one level of a and for one level of b, is"),
         ({"formula": "y ~ x*count"}, "coefficient of x, at count = 0, is"),
         ({"formula": "y ~ a*x"}, f"At x = {np.mean(DATA['x']):.3f}, the difference"),
         ({"formula": "y ~ a + x", "at": {"x": 2}}, "At x = 2.000, the marginal mean"),

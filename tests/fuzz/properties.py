@@ -56,7 +56,7 @@ def check_answer(answer, validator, rendering="json"):
     has_intervals = document["provenance"]["request"].get("method") != "moments"
     for result in [document, *document.get("sections", [])]:
         notes = document["notes"] + result["notes"]
-        explained = {n["split"] for n in notes if n["code"] not in NOTES_THAT_EXPLAIN_NO_NULL}
+        explained = {note["split"] for note in notes if _explains_nulls(note)}
         for table, rows in result["tables"].items():
             for row in rows:
                 if table == "components" and not has_intervals:
@@ -68,6 +68,11 @@ def check_answer(answer, validator, rendering="json"):
         assert form.whole(answer)
     else:
         assert all(form.one_table(table) for table in answer.result.tables.values() if table)
+
+
+def _explains_nulls(note):
+    lacks_error = note["code"] == "singular_fit" and "residual variance is 0" in note["message"]
+    return lacks_error or note["code"] not in NOTES_THAT_EXPLAIN_NO_NULL
 
 
 def _refuse_constant(name):

@@ -65,3 +65,8 @@ def test_notes_and_cells_of_several_lines_keep_the_shortcut(client, monkeypatch,
 def test_a_note_is_found_above_many_blank_rows(client, blank_rows):
     text = "g,y\n" + "1,2\n" * 150 + "\nSource: our records,\n" + ",\n" * blank_rows
     assert reading_of(client, text)[2] == [153]
+
+
+def test_blanks_go_after_a_closing_mark_but_not_within_a_cell(client):
+    rows = reading_of(client, 'a,b\n"""" ,1\n"" ,2\n"c ""d"" , e" ,3\n')[3]
+    assert [row["a"] for row in rows] == ['"', None, 'c "d" , e']

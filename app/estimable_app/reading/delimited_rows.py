@@ -22,9 +22,9 @@ def lines_of(text: IO[str]) -> Iterator[str]:
 
 
 def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    # Blanks after a closing mark. Two marks in a row close only an empty cell.
+    # Blanks after a closing mark. An even run of marks closes only a cell that it also opens.
     edge = re.escape(delimiter)
-    padding = re.compile(f'((?<!")"(?:"")*|(?<![^{edge}]) *"") +(?={edge}|$)')
+    padding = re.compile(f'((?<!")"(?:"")*|(?<![^{edge}]) *(?:"")+) +(?={edge}|$)')
     if delimiter != " ":
         lines = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)

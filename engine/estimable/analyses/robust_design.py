@@ -11,10 +11,10 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
-from estimable.design.functions import LinearFunctions
+from estimable.design.predictors import Categorical, cell_index
 from estimable.inference.estimates import evaluate, name_some, note_not_estimable
 from estimable.inference.marginal import Margins, MeanFamily, families, find_factors
-from estimable.inference.scales import mean_columns, mean_label, modelled_label
+from estimable.inference.scales import mean_columns, mean_label, modelled_label, response_inverse
 from estimable.inference.terms import TermTests, term_tests
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
@@ -82,7 +82,8 @@ def robust_design(
     fit = fit_request(request, data, context)
     found = _by_noise(fit, request, context)
     labels = list(found[0].means.labels)
-    means = np.array([_means(fit, own.means, request.confidence, context) for own in found])
+    bounds = _cells_at_a_bound(fit, list(found[0].slots))
+    means = np.array([_means(fit, own, bounds, request.confidence, context) for own in found])
     if fit.model.response.variable.column is None and mean_label(fit) == modelled_label(fit):
         context.note(
             "transformed_response",
@@ -110,14 +111,29 @@ def robust_design(
     )
 
 
-def _means(fit: Fit, functions: LinearFunctions, confidence: float, context: Context) -> Floats:
-    """A cell of only zeros may well be the best, so it counts with the mean that it tends to."""
-    found = evaluate(fit, functions)
-    for row in np.flatnonzero(np.isnan(found.estimate)):
-        found.estimate[row] = fit.limit_of(functions.matrix[row])
-    if (unknown := np.isnan(found.estimate)).any():
-        note_not_estimable(name_some(functions.label, unknown), context, fit.diverges)
-    return mean_columns(fit, found, confidence)["mean"]
+def _cells_at_a_bound(fit: Fit, factors: list[Categorical]) -> dict[int, float]:
+    """Those whose every row is separated at 0, or at 1, by their index. They may be the best."""
+    if not fit.diverges:
+        return {}
+    cell = cell_index(factors, [factor.read(fit.model.frame) for factor in factors])
+    fitted, highest = fit.row_residuals().fitted, fit.model.options.distribution().highest
+    return {
+        index: bound
+        for bound in (0.0, highest)
+        for index in np.setdiff1d(cell, cell[fitted != bound]).tolist()
+    }
+
+
+def _means(
+    fit: Fit, family: MeanFamily, bounds: dict[int, float], confidence: float, context: Context
+) -> Floats:
+    found = evaluate(fit, family.means)
+    cells = cell_index(list(family.slots), list(family.slots.values())).tolist()
+    limits = response_inverse(fit)(np.array([bounds.get(cell, np.nan) for cell in cells]))
+    means = np.where(np.isnan(found.estimate), limits, mean_columns(fit, found, confidence)["mean"])
+    if (unknown := np.isnan(means)).any():
+        note_not_estimable(name_some(family.means.label, unknown), context, fit.diverges)
+    return means
 
 
 def _by_noise(fit: Fit, request: RobustDesignRequest, context: Context) -> list[MeanFamily]:

@@ -234,10 +234,6 @@ class Fit(ABC):
     def known_coefficients(self) -> Bools:
         return self.solution.kept
 
-    def limit_of(self, weights: Floats) -> float:
-        """For a function without an estimate: ±∞ if separation drives it there, and else NaN."""
-        return nan
-
     def lift(self, matrix: Floats) -> Floats:
         """A hypothesis on the design's columns, as one on all the coefficients."""
         return matrix

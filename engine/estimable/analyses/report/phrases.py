@@ -6,7 +6,7 @@ from typing import Any
 from estimable.analyses.report import figures
 from estimable.analyses.report.figures import is_known, number
 from estimable.design.design import Design, Term
-from estimable.design.predictors import Categorical, Covariate, Predictor
+from estimable.design.predictors import Covariate, Predictor
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.fit import Fit
 from estimable.models.links import LINKS
@@ -30,19 +30,20 @@ def within(by: str | None, request: Any, fit: Fit) -> str:
 
 def conditions(term: Term, design: Design) -> str:
     """Where a coefficient holds, if its term is part of an interaction."""
-    parts = {}
+    parts: dict[Predictor, str] = {}
     for wider in design.terms:
         for other in wider.predictors if term.members < wider.members else ():
-            is_indicator = isinstance(other, Categorical) and not wider.bases[other].coding
-            if not (other in term.members or is_indicator):
-                parts[other] = _baseline(other, wider)
+            if other not in term.members:
+                parts.setdefault(other, _baseline(other, wider))
     return f", {figures.series(list(parts.values()))}," if term.predictors and parts else ""
 
 
 def _baseline(predictor: Predictor, term: Term) -> str:
     if isinstance(predictor, Covariate):
         return f"at {predictor.label} = 0"
-    if term.bases[predictor].coding != "treatment":
+    if not (coding := term.bases[predictor].coding):  # whichever has the aliased column
+        return f"for one level of {predictor.label}"
+    if coding != "treatment":
         return f"averaged over {predictor.label}"
     if predictor.nesting:
         return f"for the reference level of {predictor.label}"

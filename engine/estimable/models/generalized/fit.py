@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from math import copysign, inf, isfinite, isnan, nan, sqrt
 
 import numpy as np
@@ -121,12 +120,6 @@ class LikelihoodFit(Fit):
     def known_coefficients(self) -> Bools:
         return self._finite
 
-    def limit_of(self, weights: Floats) -> float:
-        free, design_alone = self.optimum.separation, replace(self, solution=self.all_rows)
-        if not (free and design_alone.estimable(LinearFunctions(weights[None])).all()):
-            return nan
-        return inf * (free.allows(weights) - free.allows(-weights))
-
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         if not self.estimable(LinearFunctions(matrix)).all():
             return Test(nan, len(matrix), self.covariance.df)
@@ -164,9 +157,9 @@ class LikelihoodFit(Fit):
         kept, finite = self.all_rows.kept, self._finite[column]
         if not (kept[column] and isfinite(rise)):
             return nan
-        each = np.eye(len(kept))
-        if not finite and (free := self.optimum.separation) and free.allows(rise * each[column]):
+        if not finite and (free := self.optimum.separation) and free.allows(column, rise):
             return copysign(inf, rise)
+        each = np.eye(len(kept))
         basis = each[:, kept & (each[column] == 0)]
         visited: dict[float, Optimum] = {}
 
@@ -181,8 +174,9 @@ class LikelihoodFit(Fit):
         if not finite:
             return profile_end(excess, 0.0, rise * moderate, abs(rise))
         # Near separation the standard error is far too large a step.
-        step = rise * min(error, 4 * moderate)
-        return profile_end(excess, self.solution.coefficients[column], step, abs(rise))
+        step, estimate = rise * min(error, 4 * moderate), self.solution.coefficients[column]
+        end = profile_end(excess, estimate, step, abs(rise))
+        return nan if (end - estimate) * rise < 0 else end  # then the refits went astray
 
     def _objective_under(self, matrix: Floats) -> float:
         """The least deviance with matrix·β = 0."""

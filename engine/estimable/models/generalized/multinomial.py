@@ -58,7 +58,7 @@ class Multinomial(Likelihood):
             own, basis = self._observed[:, block], self.geometry.inverse.T @ x
             if model.weights is not None:
                 basis *= np.sqrt(weights)
-            spread = (p[1:, None] * basis).reshape(size, -1)
+            spread = (p[1:, None] * basis).reshape(size, x.shape[1])
             total = np.zeros((size + 1, size + 1))
             total[:size, :size] = -(spread @ spread.T)
             for j, part in enumerate(np.split(spread @ basis.T, self.equations)):

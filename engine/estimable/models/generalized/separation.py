@@ -23,10 +23,9 @@ class Separation:
     """(p, r - f): the rest of the directions."""
     tolerance: float
 
-    def allows(self, weights: Floats) -> bool:
-        """Whether this function of the coefficients can run to +∞ with the fit at its best."""
-        aim = weights @ self.free
-        aim /= np.linalg.norm(aim)
+    def allows(self, column: int, sign: float) -> bool:
+        """Whether a coefficient can run to that infinity while the fit stays at its best."""
+        aim = sign * self.free[column] / np.linalg.norm(self.free[column])
         return bool(aim @ self._farthest(aim, np.flatnonzero(self.cases)) > 10 * self.tolerance)
 
     def confirmed(self, hints: Floats) -> "Separation | None":
