@@ -13,7 +13,7 @@ MISSING = -1
 
 _DIGITS = re.compile(r"[0-9]+")
 _DENSE_KEYS = 1 << 22
-_SAMPLE_ROWS = 4_096
+_SAMPLE_ROWS, _DENSER = 4_096, 8
 _COMPARED, _BISECTED = 32, 1_024
 _PLAIN_INTEGERS = 1e15
 
@@ -126,12 +126,12 @@ def occurring(codes: Ints, size: int) -> Bools:
 
 def example_rows(codes: Ints, size: int) -> Ints:
     """A row that holds each code, or MISSING. A sample of the rows usually finds them all."""
-    examples = np.full(size, MISSING)
-    for step in (1 + len(codes) // (_SAMPLE_ROWS + 32 * size), 1):
+    examples, step = np.full(size, MISSING), 1 + len(codes) // (_SAMPLE_ROWS + 32 * size)
+    while True:
         examples[codes[::step]] = np.arange(0, len(codes), step)
         if step == 1 or examples.min() >= 0:
-            break
-    return examples
+            return examples
+        step = step // _DENSER or 1
 
 
 def places_among(distinct: Floats, values: Floats) -> Ints:

@@ -1,7 +1,6 @@
 """The recipe for a model's columns, so that data, grids and new rows all encode the same way."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import product
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -80,36 +79,27 @@ class Term:
         """None for a column that pads a parent with fewer children than the others."""
         if not self.predictors:
             return [self.label]
-        if len(self.predictors) == 1 and isinstance(self.predictors[0], Covariate):
-            return [*self.predictors[0].column_labels()]
         widths = [
             self.bases[p].width if isinstance(p, Categorical) else p.width for p in self.predictors
         ]
-        named = {factor: basis.named_levels() for factor, basis in self.bases.items()}
-        labels: list[str | None] = []
-        for reversed_places in product(*map(range, reversed(widths))):
-            places = dict(zip(self.predictors, reversed(reversed_places), strict=True))
-            parts = [self._part_label(predictor, places, named) for predictor in self.predictors]
-            labels.append(":".join(parts) if all(parts) else None)
-        return labels
+        each = np.unravel_index(np.arange(self.width), widths, order="F")
+        places = dict(zip(self.predictors, each, strict=True))
+        parts = [self._part_labels(predictor, places) for predictor in self.predictors]
+        return [":".join(own) if all(own) else None for own in zip(*parts, strict=True)]
 
-    def _part_label(
-        self,
-        predictor: Predictor,
-        places: Mapping[Predictor, int],
-        named: Mapping[Categorical, list[int] | None],
-    ) -> str:
-        place = places[predictor]
+    def _part_labels(self, predictor: Predictor, places: Mapping[Predictor, Ints]) -> list[str]:
+        """`places` says which of each predictor's columns goes into each of the term's."""
+        label, own = predictor.label, places[predictor]
         if isinstance(predictor, Covariate):
-            return predictor.column_labels()[place]
-        if (slots := named[predictor]) is None:
-            return f"{predictor.label}[{place + 1}]"
-        level = slots[place]
+            return list(map(predictor.column_labels().__getitem__, own.tolist()))
+        if (slots := self.bases[predictor].named_levels()) is None:
+            return [f"{label}[{place + 1}]" for place in own.tolist()]
+        levels = np.array(slots, np.intp)[own]
         if predictor.nesting and predictor.nesting.renumbered:
             parents = predictor.parents  # always coded by indicators, so a place is a slot
-            family = cell_index(parents, [np.array(places[parent]) for parent in parents])
-            level = predictor.nesting.members[family, level]
-        return f"{predictor.label}[{predictor.levels[level]}]" if level >= 0 else ""
+            family = cell_index(parents, [places[parent] for parent in parents])
+            levels = predictor.nesting.members[family, levels]
+        return [f"{label}[{predictor.levels[i]}]" if i >= 0 else "" for i in levels.tolist()]
 
     @cached_property
     def matrices(self) -> dict[Categorical, Floats]:

@@ -18,6 +18,7 @@ HOPELESS_LEVELS = 10 * DESIGN_COLUMNS.most
 COLUMNS_SPARED, ROWS_PER_CELL = 24, 8
 
 _SECONDS_PER_PRODUCT = 1e-9
+_NARROW, _WIDE_SPEEDUP = 50, 10
 _SECONDS_PER_ITERATED_TERM = 5e-3
 _SECONDS_PER_PAIR = 5e-6
 _ITERATIONS = 10
@@ -33,14 +34,14 @@ def seconds_to_fit(
         return 0.0  # the refusal comes before the fit, and should not wait in a queue
     sizes = {term: prod(map(widths.__getitem__, term)) for term in formula.terms}
     columns, rows = min(sum(sizes.values()), DESIGN_COLUMNS.most), data.n_rows
-    products = rows * columns**2
+    products: float = rows * columns**2
     if by_cells and not formula.random:
         coded = {variable for variable, width in widths.items() if width > variable.degree}
         slopes = sum(size for term, size in sizes.items() if not coded.issuperset(term))
         cells = min(prod(widths[variable] for variable in coded), rows)
         spared = (columns - slopes) / 2  # at least, since levels count here and not their contrasts
         if not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
-            products = cells * columns**2 + rows * min(slopes, columns) ** 2
+            products = cells * _per_cell(columns) + rows * min(slopes, columns) ** 2
     seconds = (products + columns**3) * _SECONDS_PER_PRODUCT
     if not (iterated or formula.random):
         return seconds
@@ -53,6 +54,11 @@ def seconds_to_compare(of: Collection[str], by: Collection[str], data: Dataset) 
     """For all pairs of the means of `of`, in each cell of `by`."""
     means, families = (prod(_levels(name, data) for name in names) for names in (of, by))
     return min(families * means * (means - 1) / 2, COMPARISONS.most) * _SECONDS_PER_PAIR
+
+
+def _per_cell(columns: int) -> float:
+    """It joins one cross-product, which BLAS forms the faster the wider it is."""
+    return columns * min(columns, _NARROW + columns / _WIDE_SPEEDUP)
 
 
 def _is_hopeless(name: str | None, data: Dataset) -> bool:

@@ -15,7 +15,14 @@ from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
 from estimable.models.model import Model
 from estimable.numerics.blocks import large_product
 from estimable.numerics.indicators import Indicators
-from estimable.numerics.triangle import TallMatrix, reduce_rows, triangle_of, weighted, with_rows
+from estimable.numerics.triangle import (
+    TallMatrix,
+    reduce_rows,
+    row_norms,
+    triangle_of,
+    weighted,
+    with_rows,
+)
 
 _Shifted = tuple[Floats, Floats]
 """A triangle, and what was taken from each of its columns."""
@@ -40,8 +47,8 @@ def triangle_for(model: Model) -> Floats:
         columns, shift = _shifted_rows(model, design)
         triangle = reduce_rows(weighted(columns, model.weights), model.frame.n_rows, len(shift))
     triangle[0] += triangle[0, 0] * shift
-    sizes = np.abs(triangle[:, :-1]).max(axis=0).tolist()
-    if not isfinite(np.vdot(triangle, triangle)) or min(filter(None, sizes), default=1) < _SMALLEST:
+    sizes = row_norms(triangle.T)
+    if not isfinite(sizes.dot(sizes)) or triangle[:, :-1][:, sizes[:-1] < _SMALLEST].any():
         raise Refusal(
             "invalid_data",
             "The model's columns are too large or too small to be squared. Change the units of "
@@ -113,15 +120,13 @@ def _through_cells(model: Model) -> _Shifted:
 
 def _through_margins(model: Model) -> _Shifted | None:
     """For wide factors that cross, whose cells are far more than their levels."""
-    design, spared = model.design, model.design.factor_width
-    if model.frame.is_summary or model.cells.count < _CELLS_PER_LEVEL * spared:
-        return None
-    margins = _margins(design)
+    design, frame, margins = model.design, model.frame, _margins(model.design)
     per_row = _PER_MARGIN * len(margins) + _PER_PAIR * len(margins) ** 2
-    if model.cells.count * spared**2 < per_row * model.frame.n_rows:
+    even = per_row * frame.n_rows // design.factor_width**2
+    if frame.is_summary or not _has_cells(model, even):
         return None
-    groupings = [model.frame.cells(f.name for f in margin) for margin in margins]
-    if model.cells.count < _CELLS_PER_LEVEL * sum(cells.count for cells in groupings):
+    groupings = [frame.cells(f.name for f in margin) for margin in margins]
+    if not _has_cells(model, _CELLS_PER_LEVEL * sum(cells.count for cells in groupings)):
         return None
     varying, indicators = _Varying.of(model), Indicators(groupings, model.weights)
     if not (found := indicators.project(varying.without_constant, len(varying.places))):
@@ -132,6 +137,14 @@ def _through_margins(model: Model) -> _Shifted | None:
     levels[varying.places] = found.effects
     between = triangle_of(large_product(levels, found.root.T).T)
     return varying.joined(between, indicators, found.effects)
+
+
+def _has_cells(model: Model, count: int) -> bool:
+    """At least so many. The first rows often show it."""
+    if count > model.design.n_cells:
+        return False
+    first = model.frame.block(slice(0, min(2 * count, model.frame.n_rows)))
+    return first.cells(model.design.factors).count >= count or model.cells.count >= count
 
 
 def _margins(design: Design) -> dict[tuple[Categorical, ...], list[Term]]:
