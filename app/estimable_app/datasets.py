@@ -83,7 +83,7 @@ def list_datasets(
     sources: Caller, limit: Annotated[int, Query(ge=1, le=1000)] = 100, after: str | None = None
 ) -> DatasetList:
     """The newest first."""
-    found = list(islice(sources.store.manifests(sources.owner, after), limit + 1))
+    found = list(islice(sources.store.manifests(sources.owner, after or None), limit + 1))
     return DatasetList(datasets=found[:limit], next=found[limit - 1].id if found[limit:] else None)
 
 

@@ -15,6 +15,7 @@ from estimable.core.errors import Refusal
 from estimable.core.source import Source
 from estimable_app.access import OWNER
 from estimable_app.reading.options import ReadOptions
+from estimable_app.reading.parser_process import sheet_named
 from estimable_app.storage.disk import room_on_disk
 from estimable_app.storage.layout import FILE, Manifest, StoredTable
 from estimable_app.storage.store import DEFAULT_OWNER, Store
@@ -71,7 +72,7 @@ class Sources:
         """Other options than it was stored with mean reading it anew."""
         holder, manifest = self.find(id)
         store, owner = holder.store, holder.owner
-        options = manifest.read_requested.but(**options.model_dump(exclude_none=True))
+        options = _inherited(manifest, options).but(**options.model_dump(exclude_none=True))
         if options == manifest.read_requested or not manifest.is_file:
             data = store.open(owner, manifest).data
             return Stored(Loaded(data, manifest.ignored_rows), manifest, options)
@@ -102,6 +103,15 @@ class Sources:
             table = StoredTable(opened.contents, folder().joinpath)
             table.map_all()  # the mappings outlive the files
         return Loaded(table.data, opened.contents.ignored_rows)
+
+
+def _inherited(manifest: Manifest, options: ReadOptions) -> ReadOptions:
+    """Where the table lies in one sheet says nothing of another."""
+    if options.sheet is None or not manifest.sheets:
+        return manifest.read_requested
+    if sheet_named(options.sheet, manifest.sheets) == manifest.read.sheet:
+        return manifest.read_requested
+    return manifest.read_requested.but(header_row=None, rows=None)
 
 
 def sources_of(request: Request, may_wait: bool = True) -> Sources:

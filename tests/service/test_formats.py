@@ -277,3 +277,89 @@ def test_a_whole_surrogate_pair_is_a_character(client):
 def test_a_very_long_name_is_just_no_sheet(client):
     reply = analyse(client, workbook(["y"], [1]), formula="y ~ 1", read={"sheet": "x" * 140_000})
     assert_refused(reply, "unreadable_file", "no sheet")
+
+
+def both_ways(client, content, name, **fields):
+    """The tables, which must not depend on whether the file was stored first."""
+    sent = analyse(client, content, name, **fields).json()
+    data = {"dataset": stored(client, content)["id"]}
+    assert (
+        client.post(f"/v1/{name}", json=fields | {"data": data}).json()["tables"] == sent["tables"]
+    )
+    return sent["tables"]
+
+
+def test_a_header_of_two_rows_is_no_observation(client):
+    def merge(sheet):
+        sheet.merge_cells("A1:A2")
+        sheet.merge_cells("B1:C1")
+
+    content = workbook(["arm", "yield"], [None, 2023, 2024], ["a", 5, 6], change=merge)
+    assert_refused(upload(client, content), "unreadable_file", "rows 1 to 2", "`read.header_row`")
+    assert columns(client, content, header_row=2) == {"arm": ["a"], "2023": [5], "2024": [6]}
+    roomy = workbook(["arm", "yield"], [], ["a", 5], change=merge)
+    assert columns(client, roomy) == {"arm": ["a"], "yield": [5]}
+
+
+def test_an_empty_sheet_points_to_the_others(client):
+    content = workbook(change=lambda sheet: sheet.parent.create_sheet("data").append(["y"]))
+    assert_refused(upload(client, content), "unreadable_file", "`read.sheet`", "'data'")
+
+
+@pytest.mark.parametrize(("sheet", "n"), [("later", 4), (2, 4), ("Sheet", 2), (1, 2)])
+def test_the_rows_of_an_upload_belong_to_its_sheet(client, sheet, n):
+    def add(first):
+        first.parent.copy_worksheet(first).title = "later"
+
+    content = workbook(["y"], [1], [2], [3], [4], change=add)
+    data = {"dataset": stored(client, content, read={"rows": 2})["id"]}
+    reply = client.post(
+        "/v1/describe", json={"data": data, "columns": "y", "read": {"sheet": sheet}}
+    )
+    assert reply.json()["tables"]["descriptives"][0]["n"] == n
+
+
+@pytest.mark.parametrize("write", [pyreadstat.write_sav, pyreadstat.write_dta])
+@pytest.mark.parametrize("missing", [[9, 999], ["9.0", "999"], ["lost", "refused"]])
+@pytest.mark.parametrize("ages", [13, 40])
+def test_a_labelled_code_can_be_missing(client, tmp_path, write, missing, ages):
+    frame = pd.DataFrame({"arm": [1.0, 2, 9] * 20, "age": [20.0 + i % ages for i in range(60)]})
+    frame["y"], frame.loc[0, "age"] = [i * 7 % 11 + 0.5 for i in range(60)], 999
+    labels = {"arm": {1: "a", 2: "b", 9: "lost"}, "age": {999: "refused"}}
+    content = package(write, tmp_path, frame, variable_value_labels=labels)
+    found = both_ways(client, content, "anova", formula="y ~ arm + age", missing=missing)
+    assert [row["df"] for row in found["anova"]] == [1, 1, 1, 39 - 3]
+
+
+def test_labelled_codes_stay_missing_when_stacked(client, tmp_path):
+    frame = pd.DataFrame({"before": [1.0, 2, 9], "after": [3.0, 9, 7]})
+    labels = {name: {9: "skipped"} for name in frame}
+    content = package(pyreadstat.write_sav, tmp_path, frame, variable_value_labels=labels)
+    stack = {"columns": list(frame), "names_to": "time", "values_to": "y"}
+    found = both_ways(client, content, "describe", columns="y", stack=stack, missing=[9])
+    assert found["descriptives"][0]["mean"] == 3.25
+
+
+def test_a_categorical_of_numbers_is_a_factor_in_parquet_too(client):
+    frame = pd.DataFrame({"block": pd.Categorical([12 - i % 12 for i in range(35)] + [None])})
+    frame["y"] = [i * 7 % 11 + 0.5 for i in range(36)]
+    content = parquet(frame, row_group_size=5)
+    assert stored(client, content)["columns"][0]["levels"] == list(map(str, range(1, 13)))
+    expected = both_ways(client, written(frame.to_feather), "anova", formula="y ~ block")
+    assert both_ways(client, content, "anova", formula="y ~ block") == expected
+
+
+def test_times_go_on_past_a_day(client, tmp_path):
+    hours, expected = [2, 12, 36, 0.5], {"t": ["02:00:00", "12:00:00", "36:00:00", "00:30:00"]}
+    frame = pd.DataFrame({"t": [3600.0 * hour for hour in hours]})
+    spss = package(pyreadstat.write_sav, tmp_path, frame, variable_format={"t": "TIME8"})
+    sheet = workbook(["t"], *([dt.timedelta(hours=hour)] for hour in hours))
+    assert columns(client, spss) == columns(client, sheet) == expected
+
+
+def test_a_failed_formula_is_no_level(client):
+    content = workbook(["g", "y"], *zip(["a", "a", "b", "b", "#REF!"], range(5), strict=True))
+    assert_refused(analyse(client, content, formula="y ~ g"), "ambiguous_missing", "#REF!", "row 5")
+    assert (
+        both_ways(client, content, "anova", formula="y ~ g", missing=["#REF!"])["fit"][0]["n"] == 4
+    )

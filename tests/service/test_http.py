@@ -213,6 +213,7 @@ def test_unknown_routes_methods_and_renderings_are_problems(client):
     problem(client.get("/v1/anova"), 405, "invalid_request")
     assert client.get("/v1/anova").headers["allow"] == "POST"
     problem(post(client, params={"format": "pdf"}), 422, "invalid_request")
+    problem(post(client, params={"ss_type": 1}), 422, "invalid_request")
     problem(post(client, params={"format": "csv", "table": "none"}), 422, "invalid_request")
 
 

@@ -63,7 +63,8 @@ async def result_of(request: Request, record: Record, jobs: Jobs) -> Response:
     if record.error:
         return problems.problem_response(problems.stored_problem(record.error))
     if record.status == "cancelled":
-        raise Refusal("conflict", f"The job {quote(record.id)} was cancelled. Submit it again.")
+        again = "Submit it again, with a new `Idempotency-Key` if it had one"
+        raise Refusal("conflict", f"The job {quote(record.id)} was cancelled. {again}.")
     if not record.has_ended:
         detail = f"The job is still {record.status}. GET {PATH}/{record.id} tells when it ends."
         raise Refusal("conflict", detail)
@@ -83,7 +84,7 @@ def list_jobs(
     status: Status | None = None,
 ) -> JobList:
     """The newest first."""
-    found = jobs.ledger.page(caller.owner, status, after, limit + 1)
+    found = jobs.ledger.page(caller.owner, status, after or None, limit + 1)
     following = found[limit - 1].id if found[limit:] else None
     return JobList(jobs=list(map(Job.of, found[:limit])), next=following)
 

@@ -5,8 +5,9 @@ where a source mixes the two: a number that is stored as one must not be taken f
 """
 
 from collections.abc import Callable, Sequence
-from datetime import date, time
+from datetime import date, time, timedelta
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -50,6 +51,9 @@ def text_of(cell: Any) -> str | None:
         return None
     if isinstance(cell, date | time):
         return cell.isoformat().removesuffix("T00:00:00")
+    if isinstance(cell, timedelta):  # like a time, but its hours go on past 24
+        hours, rest = divmod(abs(cell), timedelta(hours=1))
+        return f"{'-' * (cell.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
     return level_name(cell) if isinstance(cell, int | float) else str(cell)
 
 
@@ -133,6 +137,10 @@ def are_exact(numbers: pa.Array) -> bool:
 
 def trimmed(texts: pa.Array) -> pa.Array:
     return pc.utf8_trim(texts, BLANKS)
+
+
+def tidy(text: str) -> str:
+    return normalize("NFC", text.strip(BLANKS))
 
 
 def holds(texts: pa.Array, wanted: str) -> bool:

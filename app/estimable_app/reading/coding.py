@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from estimable.core.arrays import Floats, Ints
-from estimable.core.columns import FILE_MARKS
+from estimable.core.columns import FILE_MARKS, ValueLabels
 from estimable.core.errors import quote
 from estimable.core.factor import MISSING
 from estimable_app.reading.cells import (
@@ -37,6 +37,7 @@ _T = TypeVar("_T")
 
 _MARKS = pa.array(["", *FILE_MARKS])
 _NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("")
+_NO_LEVELS = pa.array([], pa.large_string())
 _WORD = re.compile(r"(?!inf)[a-z]", re.IGNORECASE)
 _PROBED_CELLS = 64
 _ROWS_PER_MERGE = 1_000_000
@@ -58,6 +59,10 @@ class Coder:
     def is_categorical(self) -> bool:
         return self.place in self.spool.categorical
 
+    @property
+    def value_labels(self) -> ValueLabels:
+        return self.spool.value_labels.get(self.place, ())
+
     def numbers(self) -> Iterator[Floats]:
         """Raises `NotNumbers` on reaching the first text."""
         if self.is_categorical or self._starts_with_word():
@@ -77,7 +82,7 @@ class Coder:
 
     def codes(self, texts: list[str]) -> Iterator[Ints]:
         """Fills `texts` once the last codes are taken."""
-        known = pa.array([], pa.large_string())
+        known = self._levels_by_value() if self.is_categorical else _NO_LEVELS
         for group in _groups(self.spool.chunks(self.place)):
             coded = list(self._in_parallel(self._coded, group))
             found = self._tidy(pa.concat_arrays([chunk.dictionary for chunk in coded]))
@@ -91,6 +96,12 @@ class Coder:
                 yield np.append(new_codes[:size], np.int32(MISSING)).take(_filled(chunk.indices))
                 new_codes = new_codes[size:]
         texts += known.to_pylist()
+
+    def _levels_by_value(self) -> pa.Array:
+        """Of a declared factor that came as numbers, and so without an order of its own."""
+        each = [c.unique() for c in self.spool.chunks(self.place) if pa.types.is_float64(c.type)]
+        ascending = pa.chunked_array(each, pa.float64()).unique().sort()
+        return as_texts(ascending).unique().drop_null().cast(_NO_LEVELS.type)
 
     def _starts_with_word(self) -> bool:
         """Most columns of text do, which spares trying them under every spelling of numbers."""

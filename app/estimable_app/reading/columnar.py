@@ -1,10 +1,12 @@
 """Parquet and Arrow."""
 
 import struct
+from base64 import b64decode
 from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import types
 
 from estimable_app.reading.arrow_sizes import unpacked_file_bytes, unpacked_stream_bytes
 from estimable_app.reading.cells import chunk_of_arrow
@@ -28,7 +30,21 @@ def read_parquet(file: File, spool: Spool) -> None:
             content, metadata=metadata, read_dictionary=texts, pre_buffer=False, buffer_size=2**16
         )
         batches = reader.iter_batches(_batch_rows(schema), use_threads=file.repays_threads)
+        spool.categorical |= _numbered_factors(schema, metadata)
         _add_batches(spool, schema, batches)
+
+
+def _numbered_factors(schema: pa.Schema, metadata: pq.FileMetaData) -> set[int]:
+    """They come back as plain numbers. Only the writer's schema says that they are dictionaries."""
+    try:
+        written = pa.ipc.read_schema(pa.py_buffer(b64decode(metadata.metadata[b"ARROW:schema"])))
+    except (TypeError, KeyError, ValueError):  # another program wrote the file
+        return set()
+    return {
+        place
+        for place, (declared, kind) in enumerate(zip(written.types, schema.types, strict=False))
+        if types.is_dictionary(declared) and (types.is_integer(kind) or types.is_floating(kind))
+    }
 
 
 def read_arrow_file(file: File, spool: Spool) -> None:
@@ -66,7 +82,7 @@ def _batch_rows(schema: pa.Schema) -> int:
 
 def _add_batches(spool: Spool, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     spool.add_columns(schema.names)
-    spool.categorical |= {i for i, kind in enumerate(schema.types) if pa.types.is_dictionary(kind)}
+    spool.categorical |= {i for i, kind in enumerate(schema.types) if types.is_dictionary(kind)}
     for batch in batches:
         spool.expect(spool.rows + len(batch), len(schema))
         spool.add_rows(len(batch), batch.columns, chunk_of_arrow)

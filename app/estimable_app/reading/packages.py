@@ -11,9 +11,10 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.errors import Refusal, listing, quote, suggestion
+from estimable.core.factor import level_name
 from estimable_app.reading import grid, parser_process
-from estimable_app.reading.cells import Chunk, chunk_of_arrow, chunk_of_values, text_of
+from estimable_app.reading.cells import Chunk, chunk_of_arrow, chunk_of_values, text_of, tidy
 from estimable_app.reading.file import File
 from estimable_app.reading.footers import Footer
 from estimable_app.reading.options import ReadOptions
@@ -44,12 +45,30 @@ def read_workbook(file: File, options: ReadOptions, spool: Spool) -> ReadOptions
             wanted = str(options.sheet or 1)
             detail = f"The workbook has no sheet {quote(wanted)}. {suggestion(wanted, names)}"
             raise Refusal("unreadable_file", detail, "/read/sheet")
-        spool.settings.check("max_cells", next(findings), f"The sheet {quote(name)}")
+        spool.settings.check("max_cells", size := next(findings), f"The sheet {quote(name)}")
+        if not size:
+            others = (
+                f"`read.sheet` chooses from {listing(names)}" if names[1:] else "Export it again"
+            )
+            raise Refusal("unreadable_file", f"The sheet {quote(name)} is empty. {others}.")
+        merged_to = next(findings)
         header, rows = grid.split_header(chain.from_iterable(findings), options)
+        if header.row in merged_to and not options.header_row:
+            raise _tall_header(header.row, merged_to[header.row])
         footer = Footer(options)
         grid.add_rows(spool, header, footer.without_notes(rows))
     footer.finish(spool)
     return options.but(sheet=name, header_row=header.row)
+
+
+def _tall_header(first: int, last: int) -> Refusal:
+    """Its lower names, such as years, could pass for observations."""
+    return Refusal(
+        "unreadable_file",
+        f"The header is merged over rows {first:,} to {last:,}, so a column has several names. "
+        f"Set `read.header_row` to {last} for the lowest ones, or make the header one row.",
+        "/read/header_row",
+    )
 
 
 def read_variables(reader: str, file: File, options: ReadOptions, spool: Spool) -> None:
@@ -61,13 +80,18 @@ def read_variables(reader: str, file: File, options: ReadOptions, spool: Spool) 
         chunks = []
         for place, (name, cells, labels, is_single) in enumerate(findings):
             spool.add_columns([name or ""])  # a damaged file may have lost it
-            if (chunk := _labelled(cells, labels)) is None:
-                chunk = _unlabelled(cells, is_single)
-            elif len(chunk.dictionary) - len(labels) <= _MOST_UNLABELLED:
+            if labels.keys().isdisjoint(cells):  # the labels of missing codes have left no cell
+                chunks.append(_unlabelled(cells, is_single))
+                continue
+            levels = _levels(cells, labels)
+            spool.value_labels[place] = [
+                (tidy(levels[code]), level_name(code)) for code in labels if code in levels
+            ]
+            if len(levels) - len(labels) <= _MOST_UNLABELLED:
                 spool.categorical.add(place)
+                chunks.append(_coded(cells, levels))
             else:  # such as an age with a label on 999: text among numbers, and no factor
-                chunk = chunk_of_values([labels.get(cell, cell) for cell in cells])
-            chunks.append(chunk)
+                chunks.append(chunk_of_values([levels[c] if c in labels else c for c in cells]))
         spool.add_rows(rows, chunks)
 
 
@@ -78,18 +102,18 @@ def _unlabelled(cells: list[Any], is_single: bool) -> Chunk:
     return chunk
 
 
-def _labelled(cells: list[Any], labels: dict[Any, str]) -> pa.DictionaryArray | None:
-    """Levels in the order of their codes; None if no cell has a label, as missing ones have not."""
-    if labels.keys().isdisjoint(cells):
-        return None
+def _levels(cells: list[Any], labels: dict[Any, str]) -> dict[Any, str]:
+    """By code, in order. Two codes are two levels, even under one label."""
     codes = sorted({cell for cell in cells if cell == cell and cell not in (None, "")})
-    names = [labels.get(code) or text_of(code) for code in codes]
-    # Two codes are two levels, even under one label.
-    shared = {name for name, count in Counter(names).items() if count > 1}
-    names = [f"{n} ({text_of(c)})" if n in shared else n for n, c in zip(names, codes, strict=True)]
-    places = {code: place for place, code in enumerate(codes)}
+    names = {code: labels.get(code) or text_of(code) or "" for code in codes}
+    shared = {name for name, count in Counter(names.values()).items() if count > 1}
+    return {c: f"{name} ({text_of(c)})" if name in shared else name for c, name in names.items()}
+
+
+def _coded(cells: list[Any], levels: dict[Any, str]) -> Chunk:
+    places = {code: place for place, code in enumerate(levels)}
     indices = pa.array(map(places.get, cells), pa.int32())
-    return pa.DictionaryArray.from_arrays(indices, pa.array(names, pa.string()))
+    return pa.DictionaryArray.from_arrays(indices, pa.array(levels.values(), pa.string()))
 
 
 @contextmanager

@@ -10,8 +10,9 @@ import gc
 import json
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from io import BytesIO
 from itertools import chain
 from typing import Any
@@ -21,28 +22,31 @@ from zipfile import ZipFile
 _BATCH_CELLS = 20_000  # the service works on one batch while the next is packed
 _BYTES_PER_CELL = 128
 _BASE_BYTES = 2**30
+_SPAN_FORMATS = ("TIME", "DTIME", "HHMM")  # of SPSS and SAS, which store seconds
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 _Range = tuple[tuple[int, int], tuple[int, int]]
 """The row and column of its first cell and of its last, from 0."""
 
 
+def sheet_named(wanted: str | int, names: Sequence[str]) -> str | None:
+    """A number may name a sheet too, such as 2024."""
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    by_name = {name: name for name in names}
+    choices = by_name | by_number if isinstance(wanted, int) else by_number | by_name
+    return choices.get(str(wanted))
+
+
 def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]:
-    """The sheets' names and the one chosen; its number of cells; then batches of its rows."""
+    """The sheets' names and the one chosen; its size; how far down each row is merged; the rows."""
     import python_calamine as calamine
 
     copyreg.pickle(calamine.CellError, _as_text)
     book = calamine.CalamineWorkbook.from_path(path)
     sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
     names = [s.name for s in sheets]
-    if wanted is None:
-        visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
-        name = next(visible, None)
-    else:  # a number may name a sheet too, such as 2024
-        by_number = {str(number): name for number, name in enumerate(names, 1)}
-        by_name = {name: name for name in names}
-        choices = by_name | by_number if isinstance(wanted, int) else by_number | by_name
-        name = choices.get(str(wanted))
+    visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
+    name = next(visible, None) if wanted is None else sheet_named(wanted, names)
     yield names, name
     if name is None:
         return
@@ -56,7 +60,7 @@ def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]
     if found.start is None or found.height * found.width > most_cells:
         return
     rows: list[list[Any]] = found.to_python(preserve_errors=True, empty_as_none=True)
-    _fill_merged(rows, found.start, merged)
+    yield _fill_merged(rows, found.start, merged)
     size = _BATCH_CELLS // found.width + 1
     for start in range(0, len(rows), size):
         yield list(enumerate(rows[start : start + size], found.start[0] + start + 1))
@@ -91,9 +95,14 @@ def _ods_merges(path: str, name: str) -> Iterator[_Range]:
             element.clear()
 
 
-def _fill_merged(rows: list[list[Any]], origin: tuple[int, int], ranges: Iterable[_Range]) -> None:
-    """A cell merged downwards belongs to each of its rows. What a merge hides is dropped."""
-    fills = []
+def _fill_merged(
+    rows: list[list[Any]], origin: tuple[int, int], ranges: Iterable[_Range]
+) -> dict[int, int]:
+    """A cell merged downwards belongs to each of its rows. What a merge hides is dropped.
+
+    For the row of each such cell it gives the last that was filled, as the sheet numbers them.
+    """
+    fills, reach = [], dict[int, int]()
     for (top, left), (bottom, right) in ranges:
         top, bottom, left, right = (
             top - origin[0],
@@ -107,11 +116,13 @@ def _fill_merged(rows: list[list[Any]], origin: tuple[int, int], ranges: Iterabl
         for row in rows[top : bottom + 1]:
             row[left : right + 1] = [None] * width
         rows[top][left] = value
-        fills.append((rows[top + 1 : bottom + 1], left, value))
-    for below, column, value in fills:
-        for row in below:
+        if value is not None:
+            fills.append((origin[0] + top + 1, rows[top + 1 : bottom + 1], left, value))
+    for first, below, column, value in fills:
+        for number, row in enumerate(below, first + 1):
             if any(cell is not None for cell in row):
-                row[column] = value
+                row[column], reach[first] = value, max(number, reach.get(first, 0))
+    return reach
 
 
 def variables(path: str, most_cells: int, reader: str, encoding: str | None) -> Iterator[Any]:
@@ -127,11 +138,21 @@ def variables(path: str, most_cells: int, reader: str, encoding: str | None) -> 
         return
     limit = 0 if about.number_rows else most_cells // width + 1
     columns, _ = read(path, row_limit=limit, **options)
+    formats = about.original_variable_types
+    if spans := [name for name in columns if (formats[name] or "").startswith(_SPAN_FORMATS)]:
+        seconds, _ = read(path, usecols=spans, disable_datetime_conversion=True, **options)
+        columns |= {name: list(map(_span, seconds[name])) for name in spans}
     yield max(map(len, columns.values()), default=0), width
     for name, cells in columns.items():
         is_single = about.readstat_variable_types[name] == "float"
         yield name, list(cells), about.variable_value_labels.get(name, {}), is_single
         columns[name] = None
+
+
+def _span(seconds: Any) -> Any:
+    """pyreadstat would make it a time of day, and so 36:00 the same as 12:00."""
+    is_time = isinstance(seconds, float) and seconds == seconds
+    return timedelta(seconds=seconds) if is_time else seconds
 
 
 def _limit_memory(most_cells: int) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import IO, Any
-from unicodedata import normalize
 
 import pyarrow as pa
 
+from estimable.core.columns import ValueLabels
 from estimable.core.errors import Refusal, quote
-from estimable_app.reading.cells import BLANKS, Chunk, NotCells, written_texts
+from estimable_app.reading.cells import Chunk, NotCells, tidy, written_texts
 from estimable_app.settings import Settings
 
 HELD_BYTES = 256 * 2**20
@@ -35,6 +35,7 @@ class Spool:
         self.ignored_rows: list[int] = []
         self.categorical: set[int] = set()
         """The columns whose source declares their levels, in the order of their dictionaries."""
+        self.value_labels: dict[int, ValueLabels] = {}
         self.faults: dict[int, Refusal] = {}
         self._columns: list[list[Chunk | tuple[int, int]]] = []
         self._with_text: set[int] = set()
@@ -50,7 +51,7 @@ class Spool:
     def add_columns(self, names: Sequence[str]) -> None:
         """In the rows so far they are empty."""
         self.expect(self.rows, len(self.names) + len(names))
-        self.names += [normalize("NFC", name.strip(BLANKS)) for name in names]
+        self.names += map(tidy, names)
         empty = [pa.nulls(self.rows, pa.float64())] if self.rows else []
         self._columns += [list(empty) for _ in names]
 

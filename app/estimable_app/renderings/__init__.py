@@ -9,7 +9,7 @@ from typing import Any
 from starlette.responses import Response
 
 from estimable.core.analysis import Analysis
-from estimable.core.errors import Refusal, quote, suggestion
+from estimable.core.errors import Refusal, listing, quote, suggestion
 from estimable.core.request import Request
 from estimable.core.table import Table
 from estimable_app.renderings.columnar import as_arrow, as_csv, as_parquet
@@ -78,6 +78,9 @@ class Rendering:
     @classmethod
     def choose(cls, analysis: Analysis[Any], query: Mapping[str, str], accept: str) -> "Rendering":
         name, table = query.get("format"), query.get("table")
+        if unknown := [key for key in query if key not in ("format", "table")]:
+            detail = f"The query takes `format` and `table`, and not {listing(unknown)}."
+            raise Refusal("invalid_request", f"{detail} An analysis has its fields in the body.")
         if name is not None and name not in FORMATS:
             detail = f"There is no format {quote(name)}. {suggestion(name, FORMATS)}"
             raise Refusal("invalid_request", detail)

@@ -84,6 +84,7 @@ class Entry(TypedDict):
     n_levels: NotRequired[int]
     levels: NotRequired[list[str]]
     text_bytes: NotRequired[int]
+    value_labels: NotRequired[list[tuple[str, str]]]
     refusal: NotRequired[tuple[Code, str]]
 
 
@@ -189,7 +190,8 @@ def _column(contents: Contents, entry: Entry, content: NDArray[np.uint8]) -> Col
     codes = cells if contents.rows <= RESIDENT_ROWS else cells[:1]  # those stay on disk
     if codes.min() < MISSING or codes.max() >= len(texts):
         raise ValueError("A code has no text.")
-    return TextColumn(cells, Vocabulary(texts), entry["type"] == "categorical", contents.is_file)
+    vocabulary = Vocabulary(texts, entry.get("value_labels", ()))
+    return TextColumn(cells, vocabulary, entry["type"] == "categorical", contents.is_file)
 
 
 def _mapped(path: Path, mappings: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:

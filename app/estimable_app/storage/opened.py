@@ -62,7 +62,8 @@ def _column(coder: Coder) -> Column:
     except NotNumbers:
         texts: list[str] = []
         codes = np.concatenate(list(coder.codes(texts)))
-        return TextColumn(codes, Vocabulary(texts), coder.is_categorical, from_file=True)
+        vocabulary = Vocabulary(texts, coder.value_labels)
+        return TextColumn(codes, vocabulary, coder.is_categorical, from_file=True)
 
 
 @contextmanager

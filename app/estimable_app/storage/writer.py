@@ -53,7 +53,7 @@ def write_inline(data: Dataset, form: str, folder: Path, settings: Settings) -> 
             if isinstance(column, NumberColumn):
                 writer.add_numbers(name, [column.values])
             else:
-                writer.add_codes(name, [column.codes], list(column.vocabulary.texts), False)
+                writer.add_codes(name, [column.codes], column.vocabulary, False)
     return Contents(
         rows=data.n_rows,
         n_columns=len(data.columns),
@@ -68,7 +68,8 @@ def _write_column(writer: "_Writer", name: str, coder: Coder) -> None:
         writer.add_numbers(name, coder.numbers())
     except NotNumbers:
         texts: list[str] = []
-        writer.add_codes(name, coder.codes(texts), texts, coder.is_categorical)
+        vocabulary = Vocabulary(texts, coder.value_labels)
+        writer.add_codes(name, coder.codes(texts), vocabulary, coder.is_categorical)
 
 
 def _levels(name: str, vocabulary: Vocabulary, categorical: bool) -> list[str]:
@@ -96,10 +97,10 @@ class _Writer:
         self._finish(Entry(name=name, type="number", dtype=NUMBER_TYPE, missing=missing), start)
 
     def add_codes(
-        self, name: str, chunks: Iterable[Ints], texts: list[str], declared: bool
+        self, name: str, chunks: Iterable[Ints], vocabulary: Vocabulary, declared: bool
     ) -> None:
-        """`texts` need be complete only when the chunks end."""
-        start, missing = self._begin(), 0
+        """Its texts need be complete only when the chunks end."""
+        start, missing, texts = self._begin(), 0, vocabulary.texts
         for codes in chunks:
             self._file.write(np.ascontiguousarray(codes, _WIDE_CODES).data)
             missing += int(np.count_nonzero(codes < 0))
@@ -110,7 +111,9 @@ class _Writer:
         size = self._file.write(orjson.dumps(texts))
         entry.update({"missing": missing, "n_levels": len(texts), "text_bytes": size})
         if len(texts) <= _LISTED_LEVELS:
-            entry["levels"] = _levels(name, Vocabulary(texts), declared)
+            entry["levels"] = _levels(name, vocabulary, declared)
+        if vocabulary.value_labels:
+            entry["value_labels"] = list(vocabulary.value_labels)
         self._finish(entry, start)
 
     def add_unreadable(self, name: str, refusal: Refusal) -> None:

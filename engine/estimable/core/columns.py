@@ -16,8 +16,13 @@ from estimable.core.records import cached_property, record
 
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""
-AMBIGUOUS_MARKS = frozenset(["NA", "#N/A"])
-"""How R and spreadsheets write a missing value, even among texts."""
+AMBIGUOUS_MARKS = frozenset(
+    ["NA", "#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
+)
+"""How R and spreadsheets write a missing value or a failed formula, even among texts."""
+
+ValueLabels = Sequence[tuple[str, str]]
+"""Each text that SPSS or Stata shows in place of a code, with that code."""
 
 SHORTENED_BELOW = 1e15
 """A level that is a larger number is an id too long for a float, and keeps its digits."""
@@ -52,6 +57,7 @@ class Vocabulary:
     """The distinct texts of a column, read as numbers once however often the rows are split."""
 
     texts: Sequence[str]
+    value_labels: ValueLabels = ()
 
     @cached_property
     def measurements(self) -> tuple[Floats, Ints]:
@@ -203,14 +209,15 @@ def concatenate(columns: Sequence[Column]) -> Column:
     if len(numeric) == len(columns):
         return NumberColumn(np.concatenate(numeric))
     code: dict[str, int] = {}
-    parts, from_file = [], False
+    parts, from_file, labels = [], False, list[tuple[str, str]]()
     for column in columns:
         if isinstance(column, NumberColumn):
             factor = Factor.of_numbers(column.values)
         else:
             factor = Factor(column.codes, tuple(column.vocabulary.texts))
             from_file |= column.from_file
+            labels += column.vocabulary.value_labels
         parts.append(
             factor.recode([code.setdefault(t, len(code)) for t in factor.levels], ()).codes
         )
-    return TextColumn(np.concatenate(parts), Vocabulary(list(code)), from_file=from_file)
+    return TextColumn(np.concatenate(parts), Vocabulary(list(code), labels), from_file=from_file)

@@ -137,6 +137,9 @@ class Dataset:
     def _marked(self, column: TextColumn, as_numbers: bool) -> Bools:
         """Which texts stand for a missing value."""
         marks = [level_name(mark) for mark in self.missing]
+        if marks and (labels := column.vocabulary.value_labels):
+            codes = {*marks, *map(level_name, self._mark_values().tolist())}
+            marks += [label for label, code in labels if code in codes]
         if as_numbers and column.from_file:
             marks += FILE_MARKS
         marked = column.vocabulary.among(marks)
@@ -145,8 +148,15 @@ class Dataset:
             marked |= np.isin(values, self._mark_values()) & (sides == 0)
         return marked
 
+    def _is_declared(self, column: TextColumn) -> bool:
+        """As a factor, by its source. Labels on missing codes alone do not make it one."""
+        if not (column.categorical and self.missing and column.vocabulary.value_labels):
+            return column.categorical
+        labelled = column.vocabulary.among([label for label, _ in column.vocabulary.value_labels])
+        return bool((labelled & ~self._marked(column, as_numbers=False)).any())
+
     def _mostly_numeric(self, column: TextColumn) -> bool:
-        if column.categorical or not column.vocabulary.has_numbers:
+        if self._is_declared(column) or not column.vocabulary.has_numbers:
             return False  # bands such as <18 and >65 are levels
         numeric = ~np.isnan(column.vocabulary.measurements[0])
         counts = (column.whole or column).counts * ~self._marked(column, as_numbers=True)

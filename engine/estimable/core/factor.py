@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from estimable.core.arrays import Bools, Floats, Ints
+from estimable.core.arrays import EPSILON, Bools, Floats, Ints
 from estimable.core.records import record
 
 Level = str | bool | int | float
@@ -16,6 +16,7 @@ _DENSE_KEYS = 1 << 22
 _SAMPLE_ROWS, _DENSER = 4_096, 8
 _COMPARED, _BISECTED = 32, 1_024
 _PLAIN_INTEGERS = 1e15
+_ROUNDING, _LARGEST_ROUNDING = 4 * EPSILON, 1e-9  # long ids and fine timestamps stay apart
 
 
 def level_name(value: Level) -> str:
@@ -52,7 +53,14 @@ class Factor:
             codes[np.isnan(values)] = MISSING
         if ((distinct == np.rint(distinct)) & (np.abs(distinct) < _PLAIN_INTEGERS)).all():
             return cls(codes, tuple(map(str, distinct.astype(np.int64).tolist())))  # many ids
-        return cls(codes, tuple(map(level_name, distinct.tolist())))
+        factor = cls(codes, tuple(map(level_name, distinct.tolist())))
+        # A formula's 0.1 * 6 is the dose 0.6, as a spreadsheet shows it and as R takes it.
+        apart = np.diff(distinct) > np.minimum(_ROUNDING * np.abs(distinct[1:]), _LARGEST_ROUNDING)
+        if apart.all():
+            return factor
+        pooled = np.append(0, apart.cumsum())
+        alike = (map(factor.levels.__getitem__, own.tolist()) for own in rows_by_code(pooled))
+        return factor.recode(pooled, [min(names, key=len) for names in alike])
 
     def take(self, rows: Ints | slice) -> "Factor":
         codes = self.codes[rows] if isinstance(rows, slice) else self.codes.take(rows)  # quicker
