@@ -80,6 +80,16 @@ def test_a_test_that_the_design_decides_is_not_cited(cells, test):
     assert not any(test in sentence for sentence in answer.summary)
 
 
+def test_uneven_clusters_are_no_unequal_variances_in_a_large_study_either():
+    rng, rows = np.random.default_rng(0), np.arange(24_000)
+    cluster = np.where(rows < 2_000, rows // 2, 1_000 + rows // 100)
+    y = rng.normal(0, 3, 1_300)[cluster] + rng.normal(size=len(rows))
+    data = pd.DataFrame({"a": rows < 2_000, "g": cluster, "y": y})
+    answer = analyse("report", data, formula="y ~ a + (1|g)", sections={"analysis": "diagnostics"})
+    assert answer.sections[0]["tests"].set_index("method").p_value["brown_forsythe"] < 1e-6
+    assert not any("unequal variances" in sentence for sentence in answer.summary)
+
+
 def test_many_slopes_leave_breusch_pagan_its_say():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(100, 20))).add_prefix("x")

@@ -1,5 +1,7 @@
 """Generalized models where cells are separated, links fall or end, and rows are counts."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,6 +97,45 @@ def test_a_block_of_only_zeros_makes_no_setting_zero():
     model = {"formula": "y ~ a*b + k", "family": "poisson", "factors": roles}
     answer = analyse("robust-design", data, **model, goal="maximize")
     assert answer["settings"]["mean"].isna().all() and "not_estimable" in codes(answer)
+
+
+def settings_of(data, formula, goal, **fields):
+    roles = {"a": {"role": "control"}, "b": {"role": "noise"}}
+    fields = {"family": "poisson", "factors": roles} | fields
+    answer = analyse("robust-design", data, formula=formula, goal=goal, **fields)
+    return answer["settings"].worst.tolist(), answer["best_by_noise"].level.fillna("").tolist()
+
+
+def blocks():
+    """Block p has only zeros."""
+    data = pd.DataFrame(product("ABC", ["dry", "wet"], "pqr"), columns=["a", "b", "k"])
+    return data.assign(y=(data.index % 4 + 3) * (data.k != "p"))
+
+
+@pytest.mark.parametrize(("goal", "best"), [("maximize", ""), ("minimize", "C"), (0, "C")])
+def test_zeros_beat_hidden_rivals_only_if_nothing_could_be_better(goal, best):
+    data = blocks().assign(y=lambda d: d.y * (d.a != "C"))
+    assert settings_of(data, "y ~ a*b + k", goal)[1] == [best] * 2
+
+
+def test_a_setting_that_was_run_only_in_a_block_of_zeros_has_no_mean():
+    data = blocks().query("a != 'A' or k == 'p'")
+    assert settings_of(data, "y ~ a*b + k", "minimize")[1] == ["", ""]
+
+
+def test_zeros_reach_a_cell_that_was_not_run():
+    data = blocks().assign(y=lambda d: d.y * (d.a != "C")).query("a != 'C' or b == 'dry'")
+    worst, best = settings_of(data, "y ~ a + b", "minimize")
+    assert (worst[2], best) == (0, ["C", "C"])
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_limit_is_taken_where_at_says(link):
+    data = pd.DataFrame(product("ABC", ["dry", "wet"], range(1, 7)), columns=["a", "b", "x"])
+    data = data.assign(y=(data.x > 3) * 1).query("a != 'A' or x < 3")
+    model = {"formula": "y ~ a*b + x", "goal": "minimize", "family": "binomial", "link": link}
+    assert_allclose(settings_of(data, **model, at={"x": 6})[0], [np.nan, 1, 1])
+    assert_allclose(settings_of(data, **model, at={"x": 1})[0], [0, 0, 0])
 
 
 def test_a_multinomial_replicate_without_a_column_has_failed():

@@ -5,13 +5,13 @@ from pydantic import model_validator
 
 from estimable.analyses.examples import TRIAL
 from estimable.core.analysis import analysis
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.request import Measurement
 from estimable.core.table import Count, Key, Number, Table, Tables, Text
-from estimable.design.predictors import Categorical, cell_index
+from estimable.design.predictors import cell_index
 from estimable.inference.estimates import evaluate, name_some, note_not_estimable
 from estimable.inference.marginal import Margins, MeanFamily, families, find_factors
 from estimable.inference.scales import mean_columns, mean_label, modelled_label, response_inverse
@@ -82,8 +82,7 @@ def robust_design(
     fit = fit_request(request, data, context)
     found = _by_noise(fit, request, context)
     labels = list(found[0].means.labels)
-    bounds = _cells_at_a_bound(fit, list(found[0].slots))
-    means = np.array([_means(fit, own, bounds, request.confidence, context) for own in found])
+    means = _means(fit, found, request, context)
     if fit.model.response.variable.column is None and mean_label(fit) == modelled_label(fit):
         context.note(
             "transformed_response",
@@ -111,29 +110,37 @@ def robust_design(
     )
 
 
-def _cells_at_a_bound(fit: Fit, factors: list[Categorical]) -> dict[int, float]:
-    """Those whose every row is separated at 0, or at 1, by their index. They may be the best."""
-    if not fit.diverges:
-        return {}
-    cell = cell_index(factors, [factor.read(fit.model.frame) for factor in factors])
-    fitted, highest = fit.row_residuals().fitted, fit.model.options.distribution().highest
-    return {
-        index: bound
-        for bound in (0.0, highest)
-        for index in np.setdiff1d(cell, cell[fitted != bound]).tolist()
-    }
-
-
 def _means(
-    fit: Fit, family: MeanFamily, bounds: dict[int, float], confidence: float, context: Context
+    fit: Fit, found: list[MeanFamily], request: RobustDesignRequest, context: Context
 ) -> Floats:
-    found = evaluate(fit, family.means)
-    cells = cell_index(list(family.slots), list(family.slots.values())).tolist()
-    limits = response_inverse(fit)(np.array([bounds.get(cell, np.nan) for cell in cells]))
-    means = np.where(np.isnan(found.estimate), limits, mean_columns(fit, found, confidence)["mean"])
-    if (unknown := np.isnan(means)).any():
-        note_not_estimable(name_some(family.means.label, unknown), context, fit.diverges)
+    """(noise cells, settings)."""
+    estimates = [evaluate(fit, family.means) for family in found]
+    means = np.array([mean_columns(fit, own, request.confidence)["mean"] for own in estimates])
+    if fit.diverges:
+        lacking = np.isnan([own.estimate for own in estimates])
+        means[lacking] = _limits(fit, found, lacking, request.goal)[lacking]
+    for family, own in zip(found, means, strict=True):
+        if (unknown := np.isnan(own)).any():
+            note_not_estimable(name_some(family.means.label, unknown), context, fit.diverges)
     return means
+
+
+def _limits(fit: Fit, found: list[MeanFamily], lacking: Bools, goal: Goal) -> Floats:
+    """A cell of only zeros may well be the best, so it counts with the mean that it tends to."""
+    factors, highest = list(found[0].slots), fit.model.options.distribution().highest
+    cell_of_row = cell_index(factors, [factor.read(fit.model.frame) for factor in factors])
+    cells = np.array([cell_index(factors, list(family.slots.values())) for family in found])
+    is_inside = np.isin(cells, cell_of_row[~np.isin(fit.row_residuals().fitted, [0, highest])])
+    diverging = lacking & np.array([fit.identifies(family.means) for family in found])
+    limits = np.full(lacking.shape, np.nan)
+    for noise, setting in np.argwhere(diverging & ~is_inside).tolist():
+        limits[noise, setting] = fit.limit_of(found[noise].means.matrix[setting])
+    limits = fit.link.mean(limits)
+    if (diverging & is_inside).any():
+        # A block of zeros has hidden the rivals, so only a mean that none can beat may stand.
+        ideals: dict[Goal, float] = {"minimize": 0, "maximize": highest}
+        limits[limits != ideals.get(goal, goal)] = np.nan
+    return response_inverse(fit)(limits)
 
 
 def _by_noise(fit: Fit, request: RobustDesignRequest, context: Context) -> list[MeanFamily]:

@@ -19,7 +19,6 @@ from estimable.numerics.sums import sum_by_group
 _NORMALITY = ["shapiro_wilk", "anderson_darling", "lilliefors"]
 _VARIANCES = ["bartlett", "box", "levene", "brown_forsythe"]
 _MIRRORED, _UNEVEN = 0.15, 0.5  # from about here, simulated tests at 5% reject 10%
-_MOST_LEVERAGES = 20_000  # more can take longer than the fit
 _ALL_ALIKE = 1e-9
 _COEFFICIENT_NOISE = 16 * EPSILON
 
@@ -35,11 +34,10 @@ def shaped_by_design(fit: Fit, of: Sequence[str]) -> list[str]:
     n, predicted = fit.model.n, fit.df_of_random_effects
     levels = min(fit.design.factor_width, fit.rank)
     # Residuals of unequal leverage have heavy tails. That takes a mean leverage above the bound.
-    bound, is_small = 1 / sqrt(n), n <= _MOST_LEVERAGES
-    may_be_mixture = is_small and fit.rank + predicted > bound * n
-    is_mixture = may_be_mixture and bool(fit.residual_variances.var() > bound)
+    bound = 1 / sqrt(n)
+    is_mixture = fit.rank + predicted > bound * n and bool(fit.residual_variances.var() > bound)
     # Those of a small block mirror one another, which inflates χ²: in pairs it equals n.
-    by_groups = predicted > _MIRRORED * n or (is_small and predicted > 0 and _cells_differ(fit, of))
+    by_groups = predicted > _MIRRORED * n or (predicted > 0 and _cells_differ(fit, of))
     return (
         _NORMALITY * (fit.df_residual < 3 or is_mixture)
         + _VARIANCES * by_groups

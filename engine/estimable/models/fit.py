@@ -274,11 +274,15 @@ class Fit(ABC):
         return None
 
     def estimable(self, functions: LinearFunctions) -> Bools:
-        null_space = self.solution.null_space
-        if not null_space.size:
-            return ~np.isnan(functions.times(self.solution.scale))
-        length = functions.inner(np.diag(1 / self.solution.scale))
-        return functions.inner(null_space) <= self.solution.tolerance**2 * length
+        return _estimable(self.solution, functions)
+
+    def identifies(self, functions: LinearFunctions) -> Bools:
+        """Whether the design alone would let them be estimated, were there no separation."""
+        return _estimable(self.structure, functions)
+
+    def limit_of(self, weights: Floats) -> float:
+        """For a function that is identified but not estimable: ±∞ if it must go there, or NaN."""
+        return nan
 
     def std_errors(self, functions: LinearFunctions) -> Floats:
         """NaN where the data cannot tell, and exactly 0 where all that they show is rounding."""
@@ -373,3 +377,10 @@ class Fit(ABC):
         classical = triangle_of((matrix @ self.solution.inverse).T).diagonal()
         varies = np.abs(triangle.diagonal()) > _NO_VARIANCE * np.abs(classical)
         return bool(varies.all() and (self.std_errors(LinearFunctions(matrix)) > 0).all())
+
+
+def _estimable(solution: Solution, functions: LinearFunctions) -> Bools:
+    if not solution.null_space.size:
+        return ~np.isnan(functions.times(solution.scale))
+    length = functions.inner(np.diag(1 / solution.scale))
+    return functions.inner(solution.null_space) <= solution.tolerance**2 * length

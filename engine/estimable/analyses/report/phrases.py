@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from estimable.analyses.report import figures
 from estimable.analyses.report.figures import is_known, number
-from estimable.design.design import Design, Term
+from estimable.design.design import Term
+from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Covariate, Predictor
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.fit import Fit
@@ -28,21 +31,27 @@ def within(by: str | None, request: Any, fit: Fit) -> str:
     return f"{lead}at {figures.series(values)}, "
 
 
-def conditions(term: Term, design: Design) -> str:
-    """Where a coefficient holds, if its term is part of an interaction."""
+def conditions(coefficient: Row, fit: Fit) -> str:
+    """Where it holds, if its term is part of an interaction."""
+    design = fit.design
+    column = design.column_labels().index(coefficient["term"])
+    if not fit.identifies(LinearFunctions(np.eye(1, design.width, column)))[0]:
+        is_shown = is_known(coefficient["estimate"])
+        return ", which the data cannot tell from an aliased one," * is_shown
+    term = next(term for term in design.terms if column < term.columns.stop)
     parts: dict[Predictor, str] = {}
     for wider in design.terms:
         for other in wider.predictors if term.members < wider.members else ():
-            if other not in term.members:
-                parts.setdefault(other, _baseline(other, wider))
+            if other not in term.members and (baseline := _baseline(other, wider)):
+                parts.setdefault(other, baseline)
     return f", {figures.series(list(parts.values()))}," if term.predictors and parts else ""
 
 
-def _baseline(predictor: Predictor, term: Term) -> str:
+def _baseline(predictor: Predictor, term: Term) -> str | None:
     if isinstance(predictor, Covariate):
         return f"at {predictor.label} = 0"
-    if not (coding := term.bases[predictor].coding):  # whichever has the aliased column
-        return f"for one level of {predictor.label}"
+    if not (coding := term.bases[predictor].coding):
+        return None
     if coding != "treatment":
         return f"averaged over {predictor.label}"
     if predictor.nesting:
@@ -52,8 +61,11 @@ def _baseline(predictor: Predictor, term: Term) -> str:
 
 def scale(fit: Fit) -> str:
     """Of a difference, where it is not that of the means in the sentences."""
-    if fit.link is not LINKS["identity"]:
-        return " on the link's scale"
+    return transformed(fit) if fit.link is LINKS["identity"] else " on the link's scale"
+
+
+def transformed(fit: Fit) -> str:
+    """The response, where the means in the sentences have undone its arithmetic."""
     return f" in {modelled_label(fit)}" * (mean_label(fit) != modelled_label(fit))
 
 

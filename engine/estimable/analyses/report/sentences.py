@@ -142,10 +142,9 @@ def _regression(
     method = f"Wald test{fit.method_phrase}"
     if request.interval == "profile" and not fit.assumes_normality:
         method += "; profile-likelihood interval"
-    terms = {label: term for term in fit.design.terms for label in term.column_labels}
     for row in rows[:_MOST_ITEMS]:
         name = row["term"] + (f" for {row['outcome']}" if row["outcome"] else "")
-        name += phrases.conditions(terms[row["term"]], fit.design)
+        name += phrases.conditions(row, fit)
         ratio = phrases.figure(row, "ratio", request) if is_known(row["ratio"]) else None
         also = f", and its {phrases.ratio_name(fit)} {ratio}" if ratio else ""
         found = phrases.estimate(row, request, also=also, method=method)
@@ -184,6 +183,10 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             yield f"{lead}the {subject} is {figures.series(means)}"
         else:
             yield f"{lead}no {subject} by {factor} can be estimated; {WHY}"
+        if means and (unknown := [row["level"] for row in rows if not is_known(row["mean"])]):
+            if len(unknown) > _MOST_ITEMS:
+                unknown[1:] = [f"{len(unknown) - 1:,} more"]
+            yield f"{lead}it cannot be estimated for {factor} = {figures.series(unknown)}; {WHY}"
     yield from phrases.rest(len(families) - _MOST_ITEMS, "set", " of means")
 
 
@@ -209,8 +212,9 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             column = "ratio" if is_known(row["ratio"]) else "estimate"
             what = f"{phrases.ratio_name(fit)} of {first} to {second}"
             if column == "estimate":
-                what = f"difference {first} − {second}"
-                what += phrases.scale(fit)
+                what = f"difference {first} − {second}{phrases.scale(fit)}"
+            elif fit.link.gives_ratios:
+                what += phrases.transformed(fit)
             if not real and len(tested) > 1:
                 what += ", which comes closest,"
             yield f"{lead}the {what} {phrases.estimate(row, request, method != 'lsd', column)}"

@@ -120,6 +120,9 @@ class LikelihoodFit(Fit):
     def known_coefficients(self) -> Bools:
         return self._finite
 
+    def limit_of(self, weights: Floats) -> float:
+        return free.limit_of(weights) if (free := self.optimum.separation) else nan
+
     def test(self, matrix: Floats, value: Floats | float = 0.0) -> Test:
         if not self.estimable(LinearFunctions(matrix)).all():
             return Test(nan, len(matrix), self.covariance.df)
@@ -157,9 +160,9 @@ class LikelihoodFit(Fit):
         kept, finite = self.all_rows.kept, self._finite[column]
         if not (kept[column] and isfinite(rise)):
             return nan
-        if not finite and (free := self.optimum.separation) and free.allows(column, rise):
-            return copysign(inf, rise)
         each = np.eye(len(kept))
+        if not finite and (free := self.optimum.separation) and free.allows(rise * each[column]):
+            return copysign(inf, rise)
         basis = each[:, kept & (each[column] == 0)]
         visited: dict[float, Optimum] = {}
 

@@ -1,6 +1,7 @@
 """Separation: directions along which some cases fit ever better, and no case fits worse."""
 
 from dataclasses import replace
+from math import copysign, inf
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from estimable.models.generalized.likelihood import Likelihood, not_converged, s
 from estimable.numerics.blocks import row_blocks
 from estimable.numerics.triangle import row_norms
 
-_CUTS = 200
+_CUTS, _SAMPLED = 200, 5_000
+_PARALLEL = 1 - 1e-13
 
 
 @record
@@ -23,10 +25,17 @@ class Separation:
     """(p, r - f): the rest of the directions."""
     tolerance: float
 
-    def allows(self, column: int, sign: float) -> bool:
-        """Whether a coefficient can run to that infinity while the fit stays at its best."""
-        aim = sign * self.free[column] / np.linalg.norm(self.free[column])
+    def allows(self, weights: Floats) -> bool:
+        """Whether this function of the coefficients can run to +∞ with the fit at its best."""
+        aim = self._aim(weights)
         return bool(aim @ self._farthest(aim, np.flatnonzero(self.cases)) > 10 * self.tolerance)
+
+    def limit_of(self, weights: Floats) -> float:
+        """The infinity that it must run to, or NaN. Mostly it moves just as some case does."""
+        cosines = self._courses @ self._aim(weights)
+        if abs(nearest := cosines[np.abs(cosines).argmax()]) > _PARALLEL:
+            return copysign(inf, nearest)
+        return inf * (self.allows(weights) - self.allows(-weights))
 
     def confirmed(self, hints: Floats) -> "Separation | None":
         """With only those cases that a direction does separate. Likely directions go first."""
@@ -43,6 +52,17 @@ class Separation:
                 break
         cases = self.cases & ~self._mask(left)
         return replace(self, cases=cases) if cases.any() else None
+
+    def _aim(self, weights: Floats) -> Floats:
+        aim: Floats = weights @ self.free
+        return aim / float(np.linalg.norm(aim))
+
+    @cached_property
+    def _courses(self) -> Floats:
+        """For a sample of the cases, the unit direction in which each gains most."""
+        cases = np.flatnonzero(self.cases)
+        rows = self._margins(cases[:: len(cases) // _SAMPLED + 1], np.eye(self.free.shape[1]))
+        return rows / row_norms(rows)[:, None]
 
     def _farthest(self, aim: Floats, cases: Ints) -> Floats:
         """The direction in the unit cube that goes farthest along `aim` and harms none of these.
