@@ -106,12 +106,10 @@ class Sources:
 
 
 def _inherited(manifest: Manifest, options: ReadOptions) -> ReadOptions:
-    """Where the table lies in one sheet says nothing of another."""
-    if options.sheet is None or not manifest.sheets:
-        return manifest.read_requested
-    if sheet_named(options.sheet, manifest.sheets) == manifest.read.sheet:
-        return manifest.read_requested
-    return manifest.read_requested.but(header_row=None, rows=None)
+    """The length of one sheet's table would cut another's without a word."""
+    sheet, requested = options.sheet, manifest.read_requested
+    is_same = sheet is None or sheet_named(sheet, manifest.sheets) == manifest.read.sheet
+    return requested if is_same else requested.but(rows=None)
 
 
 def sources_of(request: Request, may_wait: bool = True) -> Sources:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from estimable.catalog import CATALOG
 from estimable.core.analysis import NO_DATA
+from estimable.core.arrays import Floats
 from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, column_of
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
@@ -17,6 +18,8 @@ from estimable.core.request import field_errors
 from estimable.core.result import Result
 from estimable.core.source import Source
 from estimable.core.table import Table
+
+_POWERS_OF_TEN = 10.0 ** np.arange(23)  # those that are exact
 
 
 class Answer(Mapping[str, pd.DataFrame]):
@@ -66,13 +69,16 @@ def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fie
             f"{pointer}: {detail}" for pointer, detail in field_errors(error, fields, request_type)
         )
         raise Refusal("invalid_request", faults) from None
-    if not isinstance(data, Dataset):
+    if isinstance(data, pd.DataFrame | Source):
         data = data.inline() if isinstance(data, Source) else dataset_of(data)
+    elif not isinstance(data, Dataset) or (data is NO_DATA and CATALOG[name].takes_data):
+        raise Refusal("invalid_request", "Give the data as a pandas frame, after the name.")
     return Answer(CATALOG[name].run(request, data))
 
 
 def dataset_of(frame: pd.DataFrame) -> Dataset:
     """Keep the result to code text columns once for several analyses. Numbers are not copied."""
+    frame = frame.copy(deep=False)  # columns are read late, and pandas copies on a later write
     keys = frame.columns.tolist()
     named = {str(key): key for key in keys}
     columns = Columns(map(str, keys), lambda name: _column_of(name, frame[named[name]]))
@@ -90,14 +96,18 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     if series.dtype == np.float64:
         return NumberColumn(np.ascontiguousarray(series.values))
     if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
-        return NumberColumn(np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan)))
+        values = np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan))
+        is_single = kind == "f" and getattr(series.dtype, "itemsize", None) == 4
+        return NumberColumn(_as_typed(values) if is_single else values)
+    if series.dtype.type is pd.CategoricalDtype.type and isinstance(series.dtype, pd.ArrowDtype):
+        series = series.array.__arrow_array__().to_pandas()
     distinct: Any
     if isinstance(cells := series.array, pd.Categorical):
         codes, distinct = cells.codes, cells.categories
     else:
         try:
             codes, distinct = series.factorize()
-        except TypeError:  # lists in cells, which `column_of` refuses by row
+        except (TypeError, NotImplementedError):  # lists in cells, which `column_of` refuses by row
             return column_of(name, series.tolist())
     # The appended cell is where the code -1 of a missing value lands.
     coded = column_of(name, [*map(_text_of, distinct.tolist()), ""])
@@ -105,6 +115,14 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     same = np.array_equal(coded.codes[:-1], np.arange(len(distinct)))
     codes = codes if same else coded.codes[codes]
     return TextColumn(codes, coded.vocabulary, categorical=isinstance(cells, pd.Categorical))
+
+
+@np.errstate(all="ignore")
+def _as_typed(singles: Floats) -> Floats:
+    """0.1 must stay 0.1, as a level or a missing mark. Single precision keeps any six digits."""
+    scale = _POWERS_OF_TEN.take((5 - np.floor(np.log10(np.abs(singles)))).astype(int), mode="clip")
+    rounded = np.rint(singles * scale) / scale
+    return np.where(rounded.astype(np.float32) == singles, rounded, singles)
 
 
 def _text_of(value: Any) -> str:

@@ -230,3 +230,36 @@ def test_an_expired_upload_is_sent_again(page, api, refusals):
     api.delete(f"/v1/datasets/{api.get('/v1/datasets').json()['datasets'][0]['id']}")
     press(page, "Run")
     drawn(page)
+
+
+def sent(page):
+    with page.expect_request(lambda request: request.method == "POST") as found:
+        press(page, "Run")
+    drawn(page)
+    return found.value.post_data_json
+
+
+def test_what_was_typed_is_sent_and_outlasts_other_analyses(page):
+    upload(page, TRIAL)
+    tick(page, "Factors", "variety", "block")
+    page.get_by_text("More options").click()
+    factors = {"variety": {}, "block": {"random": True}}
+    page.fill("#field-overrides", json.dumps({"factors": factors, "estimation": "ml"}))
+    page.fill("#field-missing", "NA, -999,-9.10")
+    page.select_option("#field-df_method", "asymptotic")
+    for analysis in "describe", "power", "regression":
+        page.select_option("#analysis", analysis)
+    request = sent(page)
+    assert (request["factors"], request["estimation"]) == (factors, "ml")
+    assert (request["missing"], request["df_method"]) == (["NA", -999, -9.1], "asymptotic")
+
+
+def test_the_usual_decimal_mark_and_a_space_can_be_chosen(page, tmp_path, refusals):
+    refusals += [422]
+    (path := tmp_path / "spaced.txt").write_text("g y\na 1,250\na 980\n", encoding="utf-8")
+    upload(page, path)
+    page.get_by_text("How the file is read").click()
+    page.fill("#read-delimiter", " ")
+    page.select_option("#read-decimal", ".")
+    press(page, "Read again")
+    expect(page.get_by_role("region", name="First rows")).to_contain_text("1250")

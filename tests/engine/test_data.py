@@ -1,5 +1,6 @@
 """How cells become numbers and levels: missing marks, limits, order, stacking and splits."""
 
+import pandas as pd
 import pytest
 
 from estimable import Refusal, analyse
@@ -128,6 +129,7 @@ def test_a_covariate_that_is_mostly_below_its_limit_is_no_factor():
         ([1, "1.0", 2], ["1", "2"]),
         ([0.0, -0.0, 1], ["0", "1"]),
         ([0.1 * 6, 0.6, 1 / 3, 0.1 + 0.2, 0.3], ["0.3", "0.3333333333333333", "0.6"]),
+        ([0.1 * 6, "0.6", 1], ["0.6", "1"]),
         ([2.0**50 + 0.5, 2.0**50 + 0.25], ["1125899906842624.2", "1125899906842624.5"]),
         ([True, False], ["false", "true"]),
         (["null", "None", "nan"], ["nan", "None", "null"]),
@@ -233,3 +235,13 @@ def test_stacking_looks_at_each_name_a_few_times():
     stack = Stack.model_construct(columns=names, names_to="name", values_to="y")
     assert make_long(from_columns({name: [1.0] for name in names}), stack).n_rows == len(names)
     assert len(hashed) < 30 * len(names)
+
+
+@pytest.mark.parametrize("formula", ["y ~ factor(dose)", "y ~ (1|dose)"])
+def test_rounding_makes_no_new_level(formula):
+    data = pd.DataFrame({"dose": [0.3, 0.6, 0.9] * 3, "y": [1, 5, 9, 2, 6, 8, 1, 4, 9]})
+    typed, computed = (
+        analyse("predict", data, formula=formula, new_data=pd.DataFrame({"dose": [dose]}))
+        for dose in (0.6, 0.1 * 6)
+    )
+    assert computed["predictions"].equals(typed["predictions"])

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from estimable import Refusal, analyse, dataset_of
@@ -118,3 +119,35 @@ def test_a_mistyped_analysis_or_field_is_named():
         analyse("anvoa", pd.DataFrame())
     with pytest.raises(Refusal, match=r"invalid_request.*/wieghts"):
         regress(X, wieghts="x")
+
+
+def test_a_dataset_keeps_the_frame_as_it_was():
+    frame = pd.DataFrame({"y": Y, "g": list("aabbcc")})
+    expected, data = analyse("anova", frame, formula="y ~ g")["cells"], dataset_of(frame)
+    analyse("describe", data, columns="y")
+    frame.loc[0, "y"] = np.nan
+    frame["g"] = list("abcabc")
+    assert analyse("anova", data, formula="y ~ g")["cells"].equals(expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]"])
+def test_single_precision_keeps_its_decimals(dtype):
+    x = pd.Series([-99.9, 0, 0.1, 0.000977, 123456792, None], dtype=dtype)
+    assert levels(x) == ["-99.9", "0", "0.000977", "0.1", "123456792"]
+    assert regress(x, missing=[-99.9])["fit"].n[0] == 4
+
+
+def test_an_arrow_dictionary_keeps_its_order():
+    coded = pa.array(pd.Categorical(["ill", "well", None] * 2, ["well", "ill"]))
+    assert levels(pd.arrays.ArrowExtensionArray(coded)) == ["well", "ill"]
+
+
+@pytest.mark.parametrize("data", [[], [{"y": Y}], [pd.Series(Y)]])
+def test_data_that_are_no_frame_are_refused(data):
+    with pytest.raises(Refusal, match="pandas frame"):
+        analyse("describe", *data, columns="y")
+
+
+def test_an_arrow_column_of_lists_is_refused():
+    with pytest.raises(Refusal, match="row 1"):
+        regress(pd.arrays.ArrowExtensionArray(pa.array([[1, 2]] * 6)))

@@ -118,6 +118,11 @@ def test_zeros_beat_hidden_rivals_only_if_nothing_could_be_better(goal, best):
     assert settings_of(data, "y ~ a*b + k", goal)[1] == [best] * 2
 
 
+def test_zeros_still_compete_with_the_means_that_are_left():
+    data = blocks().assign(y=lambda d: 9 * (d.a != "C") * (d.index > 0))
+    assert settings_of(data, "y ~ a*b*k", 1)[1] == ["C", "C"]
+
+
 def test_a_setting_that_was_run_only_in_a_block_of_zeros_has_no_mean():
     data = blocks().query("a != 'A' or k == 'p'")
     assert settings_of(data, "y ~ a*b + k", "minimize")[1] == ["", ""]

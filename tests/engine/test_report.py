@@ -234,7 +234,10 @@ def test_a_group_of_one_row_keeps_the_classical_test():
         ({"formula": "y ~ a*x"}, "coefficient of x, for a = a0, is"),
         ({"formula": "y ~ a*x", "factors": {"a": {"coding": "sum"}}}, "x, averaged over a, is"),
         ({"formula": "y ~ (a/b)*x"}, "of x, for a = a0 and for the reference level of b, is"),
-        ({"formula": "y ~ x + x:a:b"}, "of x, which the data cannot tell from an aliased one, is"),
+        (
+            {"formula": "y ~ x + x:a:b"},
+            "of x, which also holds the effect of an aliased column, is",
+        ),
         ({"formula": "sqrt(y) ~ a", "family": "gamma", "link": "log"}, "a0 to a2 in sqrt(y) is"),
         ({"formula": "y ~ x*count"}, "coefficient of x, at count = 0, is"),
         ({"formula": "y ~ a*x"}, f"At x = {np.mean(DATA['x']):.3f}, the difference"),
@@ -249,7 +252,7 @@ def test_a_slope_is_not_credited_to_a_group_that_has_none():
     columns = {"arm": list("aabbbccc"), "dose": [0, 0, 1, 2, 4, 1, 2, 4]}
     columns["y"] = [5, 6, 7, 9, 14, 4, 1, -5]
     text = " ".join(run("report", columns, formula="y ~ arm*dose", covariates="dose").summary)
-    assert "of dose, which the data cannot tell from an aliased one," in text
+    assert "of dose, which also holds the effect of an aliased column," in text
 
 
 def test_a_level_without_a_mean_is_named():

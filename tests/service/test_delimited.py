@@ -170,3 +170,27 @@ def test_a_late_cell_decides_as_an_early_one_would(client, late, expected):
 
 def test_a_level_called_total_is_no_footer(client):
     assert columns(client, b"g,y\na,1\nb,2\nTotal,3\nTotal,4\n")["y"] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ('"","y"\n"1",12\n"2",15\n', 12),
+        ('"";"y"\n"ant";1,5\n"bee";15\n', 1.5),
+        ('"","y"\n"1",NA\n"2",15\n', None),
+        (",y\n0,\n1,15.0\n", None),
+    ],
+)
+def test_one_column_beside_unnamed_row_names(client, text, first):
+    assert columns(client, text) == {"y": [first, 15]}
+
+
+def test_a_title_in_the_second_of_two_columns(client):
+    assert columns(client, ",Trial\ng,y\na,1\n") == {"g": ["a"], "y": [1]}
+
+
+def test_a_boolean_finds_the_level_as_the_file_spells_it(client):
+    text = b"ill,x\nTRUE,1\nFALSE,2\nTRUE,3\nFALSE,5\n"
+    fields = {"formula": "x ~ ill", "factors": {"ill": {"reference": True}}}
+    found = analyse(client, text, "regression", **fields).json()["tables"]["coefficients"]
+    assert found[1]["term"] == "ill[FALSE]"

@@ -297,6 +297,18 @@ def test_a_header_of_two_rows_is_no_observation(client):
     content = workbook(["arm", "yield"], [None, 2023, 2024], ["a", 5, 6], change=merge)
     assert_refused(upload(client, content), "unreadable_file", "rows 1 to 2", "`read.header_row`")
     assert columns(client, content, header_row=2) == {"arm": ["a"], "2023": [5], "2024": [6]}
+    three = workbook(
+        ["arm", "yield"],
+        [None, "early", "late"],
+        [None, 2023, 2024],
+        ["a", 5, 6],
+        change=lambda sheet: sheet.merge_cells("A1:A3"),
+    )
+    assert_refused(upload(client, three), "unreadable_file", "rows 1 to 3")
+    noted = workbook(
+        ["y", None, "Weighed wet"], [1], [2], [3], change=lambda sheet: sheet.merge_cells("C1:D3")
+    )
+    assert columns(client, noted)["y"] == [1, 2, 3]
     roomy = workbook(["arm", "yield"], [], ["a", 5], change=merge)
     assert columns(client, roomy) == {"arm": ["a"], "yield": [5]}
 
@@ -363,3 +375,9 @@ def test_a_failed_formula_is_no_level(client):
     assert (
         both_ways(client, content, "anova", formula="y ~ g", missing=["#REF!"])["fit"][0]["n"] == 4
     )
+
+
+def test_periods_are_not_taken_for_numbers(client):
+    frame = pd.DataFrame({"month": pd.period_range("2020-01", periods=2, freq="M"), "y": [1, 2]})
+    found = columns(client, parquet(frame))
+    assert "pandas periods" in found["month"] and found["y"] == [1, 2]

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from estimable.core.errors import Refusal, quote
 from estimable_app.reading.arrow_sizes import unpacked_file_bytes, unpacked_stream_bytes
 from estimable_app.reading.cells import chunk_of_arrow
 from estimable_app.reading.file import File
@@ -80,9 +81,21 @@ def _batch_rows(schema: pa.Schema) -> int:
     return min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1) + 1)
 
 
+def _extension_of(field: pa.Field) -> str:
+    """Arrow moves the name into the type if some library has registered it."""
+    named = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    return str(getattr(field.type, "extension_name", named))
+
+
 def _add_batches(spool: Spool, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     spool.add_columns(schema.names)
     spool.categorical |= {i for i, kind in enumerate(schema.types) if types.is_dictionary(kind)}
+    for place in (i for i, field in enumerate(schema) if _extension_of(field) == "pandas.period"):
+        spool.faults[place] = Refusal(
+            "invalid_data",
+            f"Column {quote(schema.names[place])} holds pandas periods, which are stored as bare "
+            "counts. Before saving, convert it to text for groups, or to numbers for a slope.",
+        )
     for batch in batches:
         spool.expect(spool.rows + len(batch), len(schema))
         spool.add_rows(len(batch), batch.columns, chunk_of_arrow)

@@ -123,7 +123,8 @@ def _uneven(number: int, found: int, header: Header, width: int, start: str) -> 
     wanted, model = (header.width, "the header") if found != header.width else (width, "the row")
     where = f" on line {header.row:,}" if found != header.width else " below the header"
     cause = (
-        "Put quotation marks round cells that hold the delimiter, and name every column"
+        "Put quotation marks round cells that hold the delimiter, and name every column, even "
+        "one of row names"
         if found > wanted
         else "The file may be cut short. Add the empty cells, or leave out a footer by `read.rows`"
     )

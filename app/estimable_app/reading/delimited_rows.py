@@ -37,5 +37,6 @@ def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         raise Refusal(
             "unreadable_file",
             f"A cell that starts on line {number:,} does not end properly ({error}). The file may "
-            'be cut short; otherwise close the quotation mark, and write one inside a cell as "".',
+            "be cut short, or need `read.delimiter`. Otherwise close the quotation mark, and "
+            'write one inside a cell as "".',
         ) from None

@@ -1,5 +1,6 @@
 """What text and spreadsheets share: a table somewhere in a grid of cells."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -21,6 +22,7 @@ BATCH_CELLS = 2_000_000
 
 _BATCH_ROWS = 8_192
 _TOP_ROWS, _TOP_CELLS = 1_000, 500_000
+_NUMBER = re.compile(r"NA|-?[0-9][0-9.,]*(e[-+]?[0-9]+)?")
 
 
 class AfterBlank(tuple[int, Sequence[Any]]):
@@ -63,7 +65,15 @@ def header_place(top: Sequence[Row]) -> int:
     for _, cells in top:
         if len(cells) > fullest:  # or it cannot be fuller, which spares counting nearly all
             fullest = max(fullest, _count_filled(cells))
-    return next(i for i, (_, cells) in enumerate(top) if 2 * _count_filled(cells) > fullest)
+    place = next(i for i, (_, cells) in enumerate(top) if 2 * _count_filled(cells) > fullest)
+    return 0 if fullest == 2 and _is_indexed_column(top[0][1], top[place][1]) else place
+
+
+def _is_indexed_column(first: Sequence[Any], fuller: Sequence[Any]) -> bool:
+    """As R and pandas write one column of numbers: with row names, over which no name stands."""
+    if not len(first) == len(fuller) == 2 or is_filled(first[0]):
+        return False
+    return _NUMBER.fullmatch(str(fuller[1])) is not None
 
 
 def _count_filled(cells: Sequence[Any]) -> int:

@@ -51,10 +51,11 @@ def read_workbook(file: File, options: ReadOptions, spool: Spool) -> ReadOptions
                 f"`read.sheet` chooses from {listing(names)}" if names[1:] else "Export it again"
             )
             raise Refusal("unreadable_file", f"The sheet {quote(name)} is empty. {others}.")
-        merged_to = next(findings)
+        tall = next(findings)
         header, rows = grid.split_header(chain.from_iterable(findings), options)
-        if header.row in merged_to and not options.header_row:
-            raise _tall_header(header.row, merged_to[header.row])
+        for first, last in () if options.header_row else tall:
+            if first <= header.row < last:
+                raise _tall_header(first, last)
         footer = Footer(options)
         grid.add_rows(spool, header, footer.without_notes(rows))
     footer.finish(spool)
@@ -66,7 +67,8 @@ def _tall_header(first: int, last: int) -> Refusal:
     return Refusal(
         "unreadable_file",
         f"The header is merged over rows {first:,} to {last:,}, so a column has several names. "
-        f"Set `read.header_row` to {last} for the lowest ones, or make the header one row.",
+        f"Set `read.header_row` to the row just above the data, which may be {last}, or make the "
+        "header one row.",
         "/read/header_row",
     )
 

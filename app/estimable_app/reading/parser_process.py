@@ -21,6 +21,7 @@ from zipfile import ZipFile
 
 _BATCH_CELLS = 20_000  # the service works on one batch while the next is packed
 _BYTES_PER_CELL = 128
+_ROWS_HEADED = 20
 _BASE_BYTES = 2**30
 _SPAN_FORMATS = ("TIME", "DTIME", "HHMM")  # of SPSS and SAS, which store seconds
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
@@ -38,7 +39,7 @@ def sheet_named(wanted: str | int, names: Sequence[str]) -> str | None:
 
 
 def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]:
-    """The sheets' names and the one chosen; its size; how far down each row is merged; the rows."""
+    """The sheets' names and the one chosen; its size; its tall headings; batches of its rows."""
     import python_calamine as calamine
 
     copyreg.pickle(calamine.CellError, _as_text)
@@ -60,10 +61,12 @@ def sheet(path: str, most_cells: int, wanted: str | int | None) -> Iterator[Any]
     if found.start is None or found.height * found.width > most_cells:
         return
     rows: list[list[Any]] = found.to_python(preserve_errors=True, empty_as_none=True)
-    yield _fill_merged(rows, found.start, merged)
+    ranges, first = _within(rows, found.start, merged), found.start[0] + 1
+    _fill_merged(rows, ranges)
+    yield [(first + top, first + last) for top, last in _tall_headings(rows, ranges)]
     size = _BATCH_CELLS // found.width + 1
     for start in range(0, len(rows), size):
-        yield list(enumerate(rows[start : start + size], found.start[0] + start + 1))
+        yield list(enumerate(rows[start : start + size], first + start))
 
 
 def _as_text(error: Any) -> Any:
@@ -95,34 +98,36 @@ def _ods_merges(path: str, name: str) -> Iterator[_Range]:
             element.clear()
 
 
-def _fill_merged(
+def _within(
     rows: list[list[Any]], origin: tuple[int, int], ranges: Iterable[_Range]
-) -> dict[int, int]:
-    """A cell merged downwards belongs to each of its rows. What a merge hides is dropped.
+) -> list[_Range]:
+    """Those that start among the rows, counted from their corner."""
+    moved = (
+        ((top - origin[0], left - origin[1]), (bottom - origin[0], right - origin[1]))
+        for (top, left), (bottom, right) in ranges
+    )
+    return [own for own in moved if 0 <= own[0][0] < len(rows) and 0 <= own[0][1] < len(rows[0])]
 
-    For the row of each such cell it gives the last that was filled, as the sheet numbers them.
-    """
-    fills, reach = [], dict[int, int]()
+
+def _fill_merged(rows: list[list[Any]], ranges: list[_Range]) -> None:
+    """A cell merged downwards belongs to each of its rows. What a merge hides is dropped."""
     for (top, left), (bottom, right) in ranges:
-        top, bottom, left, right = (
-            top - origin[0],
-            bottom - origin[0],
-            left - origin[1],
-            right - origin[1],
-        )
-        if not (0 <= top < len(rows) and 0 <= left < len(rows[0])):
-            continue
         value, width = rows[top][left], len(rows[top][left : right + 1])
         for row in rows[top : bottom + 1]:
             row[left : right + 1] = [None] * width
         rows[top][left] = value
-        if value is not None:
-            fills.append((origin[0] + top + 1, rows[top + 1 : bottom + 1], left, value))
-    for first, below, column, value in fills:
-        for number, row in enumerate(below, first + 1):
+    for (top, left), (bottom, _) in ranges:
+        for row in rows[top + 1 : bottom + 1]:
             if any(cell is not None for cell in row):
-                row[column], reach[first] = value, max(number, reach.get(first, 0))
-    return reach
+                row[left] = rows[top][left]
+
+
+def _tall_headings(rows: list[list[Any]], ranges: list[_Range]) -> Iterator[tuple[int, int]]:
+    """The first and last filled row of each merged cell with data below, unlike a side note."""
+    for (top, left), (bottom, _) in ranges:
+        below = rows[bottom + 1 : bottom + 1 + _ROWS_HEADED]
+        if rows[top][left] is not None and any(row[left] is not None for row in below):
+            yield top, max(i for i in range(top, bottom + 1) if rows[i][left] is not None)
 
 
 def variables(path: str, most_cells: int, reader: str, encoding: str | None) -> Iterator[Any]:

@@ -130,16 +130,18 @@ def _limits(fit: Fit, found: list[MeanFamily], lacking: Bools, goal: Goal) -> Fl
     factors, highest = list(found[0].slots), fit.model.options.distribution().highest
     cell_of_row = cell_index(factors, [factor.read(fit.model.frame) for factor in factors])
     cells = np.array([cell_index(factors, list(family.slots.values())) for family in found])
-    is_inside = np.isin(cells, cell_of_row[~np.isin(fit.row_residuals().fitted, [0, highest])])
+    unseparated = ~np.isin(fit.row_residuals().fitted, [0, highest])
     diverging = lacking & np.array([fit.identifies(family.means) for family in found])
+    # Such a cell has real means of its own, which an average with a block of zeros hides.
+    hidden = diverging & np.isin(cells, cell_of_row[unseparated])
     limits = np.full(lacking.shape, np.nan)
-    for noise, setting in np.argwhere(diverging & ~is_inside).tolist():
+    for noise, setting in np.argwhere(diverging & ~hidden).tolist():
         limits[noise, setting] = fit.limit_of(found[noise].means.matrix[setting])
     limits = fit.link.mean(limits)
-    if (diverging & is_inside).any():
-        # A block of zeros has hidden the rivals, so only a mean that none can beat may stand.
-        ideals: dict[Goal, float] = {"minimize": 0, "maximize": highest}
-        limits[limits != ideals.get(goal, goal)] = np.nan
+    # Where it would win for want of rivals, only a limit that none could beat may stand.
+    unrivalled = (hidden.any(axis=1) & lacking.all(axis=1))[:, None]
+    ideals: dict[Goal, float] = {"minimize": 0, "maximize": highest}
+    limits[unrivalled & (limits != ideals.get(goal, goal))] = np.nan
     return response_inverse(fit)(limits)
 
 

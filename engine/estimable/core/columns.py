@@ -17,7 +17,7 @@ from estimable.core.records import cached_property, record
 FILE_MARKS = ("NA", "N/A", "#N/A", "NaN", "null", ".")
 """What stands for a missing value in a file's numeric column."""
 AMBIGUOUS_MARKS = frozenset(
-    ["NA", "#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
+    ["NA", "#N/A", "#CALC!", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"]
 )
 """How R and spreadsheets write a missing value or a failed formula, even among texts."""
 
@@ -209,15 +209,14 @@ def concatenate(columns: Sequence[Column]) -> Column:
     if len(numeric) == len(columns):
         return NumberColumn(np.concatenate(numeric))
     code: dict[str, int] = {}
-    parts, from_file, labels = [], False, list[tuple[str, str]]()
+    parts, from_file = [], False
     for column in columns:
         if isinstance(column, NumberColumn):
             factor = Factor.of_numbers(column.values)
         else:
             factor = Factor(column.codes, tuple(column.vocabulary.texts))
             from_file |= column.from_file
-            labels += column.vocabulary.value_labels
         parts.append(
             factor.recode([code.setdefault(t, len(code)) for t in factor.levels], ()).codes
         )
-    return TextColumn(np.concatenate(parts), Vocabulary(list(code), labels), from_file=from_file)
+    return TextColumn(np.concatenate(parts), Vocabulary(list(code)), from_file=from_file)

@@ -20,7 +20,7 @@ from estimable.core.columns import (
     Vocabulary,
 )
 from estimable.core.errors import Refusal, listing, quote, suggestion
-from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order
+from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order, number_level
 from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.core.records import record
 
@@ -125,6 +125,14 @@ class Dataset:
             column = TextColumn(factor.codes, Vocabulary(factor.levels))
         texts = [*column.vocabulary.texts, None]
         return [texts[code] for code in column.codes.tolist()]
+
+    def without_labelled_marks(self, name: str) -> Column:
+        """Before it joins other columns, in which the same label may have another code."""
+        column = self.columns[name]
+        if isinstance(column, NumberColumn) or not column.vocabulary.value_labels:
+            return column
+        is_marked = np.append(self._marked(column, as_numbers=False), False)[column.codes]
+        return replace(column, codes=np.where(is_marked, MISSING, column.codes))
 
     def _mark_values(self) -> Floats:
         values, sides = Vocabulary([level_name(mark) for mark in self.missing]).measurements
@@ -245,7 +253,7 @@ class Dataset:
         for i in np.flatnonzero(used).tolist():
             is_number = not sides[i] and (isfinite(values[i]) or (numeric and isinf(values[i])))
             shorten = is_number and by_value and abs(values[i]) < SHORTENED_BELOW
-            names[i] = level_name(float(values[i])) if shorten else texts[i]
+            names[i] = number_level(float(values[i])) if shorten else texts[i]
             order[names[i]] = (
                 0 if is_number else 1,
                 values[i] if is_number else 0,
@@ -319,6 +327,8 @@ def find_level(level: Level, levels: Sequence[str]) -> str | None:
     name = level_name(level)
     if name in levels:
         return name
+    if isinstance(level, bool):  # files spell them TRUE or True
+        return next((own for own in levels if own.lower() == name), None)
     values, sides = Vocabulary([name]).measurements
-    number = level_name(float(values[0]))
+    number = number_level(float(values[0]))
     return number if not (sides[0] or np.isnan(values[0])) and number in levels else None

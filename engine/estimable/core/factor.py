@@ -28,6 +28,13 @@ def level_name(value: Level) -> str:
     return str(value) if isinstance(value, int) else repr(value + 0.0).removesuffix(".0")
 
 
+def number_level(value: float) -> str:
+    """A formula's 0.1 * 6 is the dose 0.6, as a spreadsheet shows it and as R takes it."""
+    short = float(f"{value:.12g}")
+    is_rounding = abs(short - value) <= min(_ROUNDING * abs(value), _LARGEST_ROUNDING)
+    return level_name(short if is_rounding else value)
+
+
 def natural_order(text: str) -> tuple[str, str]:
     """A sort key that ignores case and puts d2 before d10."""
     return _DIGITS.sub(_by_length, text.casefold()), text
@@ -53,14 +60,12 @@ class Factor:
             codes[np.isnan(values)] = MISSING
         if ((distinct == np.rint(distinct)) & (np.abs(distinct) < _PLAIN_INTEGERS)).all():
             return cls(codes, tuple(map(str, distinct.astype(np.int64).tolist())))  # many ids
-        factor = cls(codes, tuple(map(level_name, distinct.tolist())))
-        # A formula's 0.1 * 6 is the dose 0.6, as a spreadsheet shows it and as R takes it.
-        apart = np.diff(distinct) > np.minimum(_ROUNDING * np.abs(distinct[1:]), _LARGEST_ROUNDING)
-        if apart.all():
-            return factor
-        pooled = np.append(0, apart.cumsum())
-        alike = (map(factor.levels.__getitem__, own.tolist()) for own in rows_by_code(pooled))
-        return factor.recode(pooled, [min(names, key=len) for names in alike])
+        names = tuple(map(number_level, distinct.tolist()))
+        code = {name: i for i, name in enumerate(dict.fromkeys(names))}
+        factor = cls(codes, names)
+        return (
+            factor if len(code) == len(names) else factor.recode([code[n] for n in names], [*code])
+        )
 
     def take(self, rows: Ints | slice) -> "Factor":
         codes = self.codes[rows] if isinstance(rows, slice) else self.codes.take(rows)  # quicker

@@ -1,7 +1,8 @@
 """Tests of a linear model's form that need its design."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf, nan, sqrt
 
 import numpy as np
@@ -19,6 +20,7 @@ from estimable.numerics.sums import sum_by_group
 _NORMALITY = ["shapiro_wilk", "anderson_darling", "lilliefors"]
 _VARIANCES = ["bartlett", "box", "levene", "brown_forsythe"]
 _MIRRORED, _UNEVEN = 0.15, 0.5  # from about here, simulated tests at 5% reject 10%
+_MANY_ROWS, _OVERSTATED = 20_000, 2
 _ALL_ALIKE = 1e-9
 _COEFFICIENT_NOISE = 16 * EPSILON
 
@@ -35,9 +37,10 @@ def shaped_by_design(fit: Fit, of: Sequence[str]) -> list[str]:
     levels = min(fit.design.factor_width, fit.rank)
     # Residuals of unequal leverage have heavy tails. That takes a mean leverage above the bound.
     bound = 1 / sqrt(n)
-    is_mixture = fit.rank + predicted > bound * n and bool(fit.residual_variances.var() > bound)
+    is_mixture = fit.rank + predicted > bound * n and _holds(fit, lambda own: own.var() > bound)
     # Those of a small block mirror one another, which inflates χ²: in pairs it equals n.
-    by_groups = predicted > _MIRRORED * n or (predicted > 0 and _cells_differ(fit, of))
+    cells_differ = partial(_cells_differ, fit.model, of)
+    by_groups = predicted > _MIRRORED * n or (predicted > 0 and _holds(fit, cells_differ))
     return (
         _NORMALITY * (fit.df_residual < 3 or is_mixture)
         + _VARIANCES * by_groups
@@ -45,10 +48,23 @@ def shaped_by_design(fit: Fit, of: Sequence[str]) -> list[str]:
     )
 
 
-def _cells_differ(fit: Fit, of: Sequence[str]) -> bool:
+def _holds(fit: Fit, test: Callable[[Floats], bool]) -> bool:
+    """Of the residuals' variances. On many rows they are slow, so the levels' sizes go first."""
+    model = fit.model
+    if model.n > _MANY_ROWS:
+        fixed = (model.frame.cells(f.name for f in term.factors) for term in fit.design.terms)
+        leverage = np.zeros(model.n)
+        for cells in dict.fromkeys([*fixed, *(term.cells for term in model.random)]):
+            leverage += (_OVERSTATED / np.bincount(cells.codes))[cells.codes]
+        if not test(1 - leverage + leverage.mean()):
+            return False
+    return bool(test(fit.residual_variances))
+
+
+def _cells_differ(model: Model, of: Sequence[str], variances: Floats) -> bool:
     """By enough in leverage to shift the χ² of a test of their variances."""
-    cells = fit.model.frame.cells(of) if of else fit.model.cells
-    excess = np.bincount(cells.codes, fit.residual_variances - 1)
+    cells = model.frame.cells(of) if of else model.cells
+    excess = np.bincount(cells.codes, variances - 1)
     return bool(excess @ (excess / np.bincount(cells.codes)) > _UNEVEN * sqrt(cells.count))
 
 

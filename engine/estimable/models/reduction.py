@@ -122,8 +122,8 @@ def _through_margins(model: Model) -> _Shifted | None:
     """For wide factors that cross, whose cells are far more than their levels."""
     design, frame, margins = model.design, model.frame, _margins(model.design)
     per_row = _PER_MARGIN * len(margins) + _PER_PAIR * len(margins) ** 2
-    even = per_row * frame.n_rows // design.factor_width**2
-    if frame.is_summary or not _has_cells(model, even):
+    break_even = per_row * frame.n_rows // design.factor_width**2
+    if frame.is_summary or not _has_cells(model, break_even):
         return None
     groupings = [frame.cells(f.name for f in margin) for margin in margins]
     if not _has_cells(model, _CELLS_PER_LEVEL * sum(cells.count for cells in groupings)):

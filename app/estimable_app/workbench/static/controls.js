@@ -3,6 +3,8 @@
 
 import { element, hint, inWords } from "./dom.js";
 
+const BETWEEN_ITEMS = /,(?!\d)/; // not a decimal comma
+
 const choicesOf = (form) => form.enum ?? ("const" in form ? [form.const] : undefined);
 
 /** A labelled input, with its hint and a place for its error. `names` are the values on offer. */
@@ -90,6 +92,8 @@ function several(choices, preset) {
 /** Text, or else JSON. What is not JSON goes as text, and the service says what it expected. */
 function typed(forms, preset, required) {
   const isText = forms.every((form) => form.type === "string");
+  const takesText = forms.some((form) => form.type === "string" && !choicesOf(form));
+  const takesList = forms.some((form) => form.type === "array");
   const nests = forms.every((form) => form.type === "array" || form.type === "object");
   const example = nests ? `JSON: ${forms[0].type === "array" ? "[…]" : "{…}"}` : "";
   const input = element(nests ? "textarea" : "input", {
@@ -100,11 +104,20 @@ function typed(forms, preset, required) {
     autocomplete: "off",
   });
   function get() {
+    if (isText) return input.value || undefined;
     if (!input.value.trim()) return undefined;
+    const items = input.value.split(BETWEEN_ITEMS).map((item) => parsed(item.trim()));
+    const isPlainList = takesList && items.length > 1 && !/^\s*[[{]/.test(input.value);
+    return isPlainList ? items : parsed(input.value);
+  }
+  function parsed(text) {
     try {
-      return isText ? input.value : JSON.parse(input.value);
+      const value = JSON.parse(text);
+      // The level 1.10 may not be 1.1. Where it is, the service matches them by value.
+      const isRespelled = typeof value === "number" && String(value) !== text.trim();
+      return isRespelled && takesText ? text.trim() : value;
     } catch {
-      return input.value;
+      return text;
     }
   }
   function set(value) {

@@ -71,7 +71,9 @@ export function showReading(fields, { read, stored }, reload) {
   const controls = fields
     .filter(({ name }) => name !== "sheet" || stored?.sheets.length)
     .map((field) => {
-      const own = { ...field, preset: read[field.name] ? undefined : stored?.read[field.name] };
+      // The usual decimal mark must stay a choice: it settles the columns that leave it open.
+      const isChosen = read[field.name] || field.name === "decimal";
+      const own = { ...field, preset: isChosen ? undefined : stored?.read[field.name] };
       const made = control(
         own,
         `read-${field.name}`,

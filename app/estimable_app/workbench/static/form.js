@@ -28,8 +28,13 @@ const OVERRIDES = {
   description: 'Replaces fields above, as in {"factors": {"dose": {"reference": 0}}}.',
 };
 
+const only = (values, keeps) =>
+  Object.fromEntries(Object.entries(values ?? {}).filter(([name]) => keeps(name)));
+
 export class Form {
   controls = new Map();
+  /** Values that this analysis has no field for, kept for the next one that has. */
+  resting = {};
 
   constructor(catalog) {
     this.common = catalog.analyses.get("regression").fields.map((field) => field.name);
@@ -38,7 +43,7 @@ export class Form {
   }
 
   /** Asks for the fields of an analysis, starting from `values`. Returns those it cannot hold. */
-  show(analysis, columns, values) {
+  show(analysis, columns, { overrides, ...values }) {
     const names = columns.slice(0, MOST_COLUMNS).map((column) => column.name);
     const asked = analysis.fields.filter((field) => !NOT_ASKED.includes(field.name));
     const has = (name) => asked.some((field) => field.name === name);
@@ -60,14 +65,22 @@ export class Form {
     const left = Object.entries(values).filter(
       ([name, value]) => !this.controls.get(name)?.set(value),
     );
+    const lacks = (name) => !has(name);
+    this.resting = { ...only(values, lacks), overrides: only(overrides, lacks) };
+    this.override(only(overrides, has));
     this.adapt();
     return Object.fromEntries(left);
   }
 
+  override(values) {
+    if (!Object.keys(values).length) return;
+    this.controls.get(OVERRIDES.name).set(values);
+    byId("more-fields").parentElement.open = true;
+  }
+
   /** As `show`, but nothing of `values` is lost. */
   fill(analysis, columns, values) {
-    const left = this.show(analysis, columns, values);
-    if (Object.keys(left).length) this.controls.get(OVERRIDES.name).set(left);
+    this.override(this.show(analysis, columns, values));
     const more = byId("more-fields");
     const isMore = (name) => more.contains(this.controls.get(name).node);
     more.parentElement.open = Object.keys(this.values()).some(isMore);
@@ -84,8 +97,10 @@ export class Form {
 
   /** What carries over to another analysis: the fields that mean the same everywhere. */
   shared() {
-    const isShared = ([name]) => this.common.includes(name) && name !== "tables";
-    return Object.fromEntries(Object.entries(this.values()).filter(isShared));
+    const isShared = (name) => this.common.includes(name) && name !== "tables";
+    const values = this.values();
+    const overrides = { ...this.resting.overrides, ...only(values.overrides, isShared) };
+    return { ...only({ ...this.resting, ...values }, isShared), overrides };
   }
 
   /** Shows what suits the way in which the model is given, and the roles already taken. */

@@ -37,7 +37,7 @@ def conditions(coefficient: Row, fit: Fit) -> str:
     column = design.column_labels().index(coefficient["term"])
     if not fit.identifies(LinearFunctions(np.eye(1, design.width, column)))[0]:
         is_shown = is_known(coefficient["estimate"])
-        return ", which the data cannot tell from an aliased one," * is_shown
+        return ", which also holds the effect of an aliased column," * is_shown
     term = next(term for term in design.terms if column < term.columns.stop)
     parts: dict[Predictor, str] = {}
     for wider in design.terms:
