@@ -91,6 +91,10 @@ class Table(_Record):
                 object.__setattr__(self, "_rows", rows)
         return rows
 
+    def row(self, place: int) -> dict[str, Any]:
+        is_short = len(self) <= _KEPT_ROWS
+        return self.rows()[place] if is_short else self.take(slice(place, place + 1)).rows()[0]
+
     def _copies_of_one_row(self) -> list[dict[str, Any]]:
         """That row holds the columns of a single value, which most are."""
         shared = self.kinds | vars(self)

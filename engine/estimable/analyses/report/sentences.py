@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from heapq import nsmallest
 from itertools import groupby
-from math import inf
+from math import inf, isnan
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from estimable.analyses.report import figures, phrases
 from estimable.analyses.report.figures import is_known
 from estimable.analyses.report.phrases import WHY, Row
 from estimable.core.result import Result
+from estimable.core.table import Table
 from estimable.design.design import Term
 from estimable.inference.scales import mean_label, modelled_label
 from estimable.models.checks import shaped_by_design
@@ -167,8 +168,11 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     label, factor = mean_label(fit), ":".join(request.of)
     undone = "back-transformed " * (label != modelled_label(fit))
     subject = f"estimate of {label}" if fit.model.outcomes else f"{undone}marginal mean of {label}"
-    families = _families(_rows(result, "means"), "by")
-    for by, rows in families[:_MOST_ITEMS]:
+    if not (table := result.tables["means"]):
+        return
+    families, every = _families(table, "by"), table.rows()
+    for (by,), places in families[:_MOST_ITEMS]:
+        rows = every[places[0] : places[-1] + 1]
         known = [row for row in rows if is_known(row["mean"])]
         lead = phrases.within(by, request, fit)
         if is_range := len(known) > _MOST_ITEMS:
@@ -191,11 +195,14 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
 
 
 def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
+    if not (table := result.tables["comparisons"]):
+        return
     alpha, factor = 1 - request.confidence, ":".join(request.of)
-    families = _families(_rows(result, "comparisons"), "method", "by")
+    p_values, statistics = table.cells("p_value"), table.cells("statistic")
+    families = _families(table, "method", "by")
     for (method, by), rows in families[:_MOST_ITEMS]:
-        tested = [row for row in rows if is_known(row["p_value"])]
-        real = [row for row in tested if row["p_value"] < alpha]
+        tested = [i for i in rows if not isnan(p_values[i])]
+        real = [i for i in tested if p_values[i] < alpha]
         lead, name = phrases.within(by, request, fit), _comparison_name(method, request, fit)
         if not tested:
             yield f"{lead}{name} cannot compare the levels of {factor}; {WHY}"
@@ -207,7 +214,8 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             else "no significant difference among"
         )
         yield f"{lead}{name} finds {share} {pairs} of levels of {factor}"
-        for row in nsmallest(_MOST_ITEMS if real else 1, real or tested, _strength):
+        strengths = ((p_values[i], -abs(statistics[i]), i) for i in real or tested)
+        for row in (table.row(i) for *_, i in nsmallest(_MOST_ITEMS if real else 1, strengths)):
             first, second = (phrases.level(row[side], factor) for side in ("level_1", "level_2"))
             column = "ratio" if is_known(row["ratio"]) else "estimate"
             what = f"{phrases.ratio_name(fit)} of {first} to {second}"
@@ -220,10 +228,6 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
             yield f"{lead}the {what} {phrases.estimate(row, request, method != 'lsd', column)}"
         yield from phrases.rest(len(real) - _MOST_ITEMS, "significant pair")
     yield from phrases.rest(len(families) - _MOST_ITEMS, "set", " of comparisons")
-
-
-def _strength(row: Row) -> tuple[float, float]:
-    return row["p_value"], -abs(row["statistic"])
 
 
 def _comparison_name(method: str, request: Any, fit: Fit) -> str:
@@ -315,5 +319,7 @@ def _rows(result: Result, name: str) -> list[Row]:
     return [] if (table := result.tables[name]) is None else table.rows()
 
 
-def _families(rows: list[Row], *keys: str) -> list[tuple[Any, list[Row]]]:
-    return [(key, list(own)) for key, own in groupby(rows, itemgetter(*keys))]
+def _families(table: Table, *keys: str) -> list[tuple[Any, list[int]]]:
+    """With the places of their rows, which can be a million."""
+    cells = list(zip(*map(table.cells, keys), strict=True))
+    return [(key, list(own)) for key, own in groupby(range(len(cells)), cells.__getitem__)]
