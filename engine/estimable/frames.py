@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from estimable.catalog import CATALOG
 from estimable.core.analysis import NO_DATA
-from estimable.core.arrays import Floats
 from estimable.core.columns import Column, Columns, NumberColumn, TextColumn, column_of
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, quote, suggestion
@@ -18,8 +17,6 @@ from estimable.core.request import field_errors
 from estimable.core.result import Result
 from estimable.core.source import Source
 from estimable.core.table import Table
-
-_POWERS_OF_TEN = 10.0 ** np.arange(23)  # those that are exact
 
 
 class Answer(Mapping[str, pd.DataFrame]):
@@ -97,10 +94,9 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
         return NumberColumn(np.ascontiguousarray(series.values))
     if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
         values = np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan))
-        is_single = kind == "f" and getattr(series.dtype, "itemsize", None) == 4
-        return NumberColumn(_as_typed(values) if is_single else values)
+        return NumberColumn(values, kind == "f" and getattr(series.dtype, "itemsize", 0) == 4)
     if series.dtype.type is pd.CategoricalDtype.type and isinstance(series.dtype, pd.ArrowDtype):
-        series = series.array.__arrow_array__().to_pandas()
+        series = _categorical(series.array)
     distinct: Any
     if isinstance(cells := series.array, pd.Categorical):
         codes, distinct = cells.codes, cells.categories
@@ -117,12 +113,11 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     return TextColumn(codes, coded.vocabulary, categorical=isinstance(cells, pd.Categorical))
 
 
-@np.errstate(all="ignore")
-def _as_typed(singles: Floats) -> Floats:
-    """0.1 must stay 0.1, as a level or a missing mark. Single precision keeps any six digits."""
-    scale = _POWERS_OF_TEN.take((5 - np.floor(np.log10(np.abs(singles)))).astype(int), mode="clip")
-    rounded = np.rint(singles * scale) / scale
-    return np.where(rounded.astype(np.float32) == singles, rounded, singles)
+def _categorical(dictionary: Any) -> "pd.Series[Any]":
+    """Unlike categories, the entries of Arrow's dictionary may repeat or be missing."""
+    cells = dictionary.__arrow_array__().combine_chunks()
+    order = cells.dictionary.to_pandas().dropna().unique()
+    return pd.Series(pd.Categorical(cells.dictionary_decode().to_pandas(), order))
 
 
 def _text_of(value: Any) -> str:

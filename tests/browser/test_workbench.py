@@ -245,13 +245,16 @@ def test_what_was_typed_is_sent_and_outlasts_other_analyses(page):
     page.get_by_text("More options").click()
     factors = {"variety": {}, "block": {"random": True}}
     page.fill("#field-overrides", json.dumps({"factors": factors, "estimation": "ml"}))
-    page.fill("#field-missing", "NA, -999,-9.10")
+    page.fill("#field-missing", "NA, -999")
+    press(page, "Run")
+    expect(page.locator("#field-missing-error")).to_contain_text("JSON list")
+    page.fill("#field-missing", '["NA", -999]')
     page.select_option("#field-df_method", "asymptotic")
     for analysis in "describe", "power", "regression":
         page.select_option("#analysis", analysis)
     request = sent(page)
     assert (request["factors"], request["estimation"]) == (factors, "ml")
-    assert (request["missing"], request["df_method"]) == (["NA", -999, -9.1], "asymptotic")
+    assert (request["missing"], request["df_method"]) == (["NA", -999], "asymptotic")
 
 
 def test_the_usual_decimal_mark_and_a_space_can_be_chosen(page, tmp_path, refusals):

@@ -128,8 +128,7 @@ def test_a_covariate_that_is_mostly_below_its_limit_is_no_factor():
         (["10", "9.5", "-1"], ["-1", "9.5", "10"]),
         ([1, "1.0", 2], ["1", "2"]),
         ([0.0, -0.0, 1], ["0", "1"]),
-        ([0.1 * 6, 0.6, 1 / 3, 0.1 + 0.2, 0.3], ["0.3", "0.3333333333333333", "0.6"]),
-        ([0.1 * 6, "0.6", 1], ["0.6", "1"]),
+        ([1e-20, 2e-20, 1 / 3], ["1e-20", "2e-20", "0.3333333333333333"]),
         ([2.0**50 + 0.5, 2.0**50 + 0.25], ["1125899906842624.2", "1125899906842624.5"]),
         ([True, False], ["false", "true"]),
         (["null", "None", "nan"], ["nan", "None", "null"]),
@@ -237,11 +236,12 @@ def test_stacking_looks_at_each_name_a_few_times():
     assert len(hashed) < 30 * len(names)
 
 
-@pytest.mark.parametrize("formula", ["y ~ factor(dose)", "y ~ (1|dose)"])
-def test_rounding_makes_no_new_level(formula):
-    data = pd.DataFrame({"dose": [0.3, 0.6, 0.9] * 3, "y": [1, 5, 9, 2, 6, 8, 1, 4, 9]})
-    typed, computed = (
-        analyse("predict", data, formula=formula, new_data=pd.DataFrame({"dose": [dose]}))
-        for dose in (0.6, 0.1 * 6)
-    )
-    assert computed["predictions"].equals(typed["predictions"])
+@pytest.mark.parametrize("dtype", [float, str, "category"])
+@pytest.mark.parametrize("twins", [(0.6, 0.1 * 6), (0, 0.1 * 3 - 0.3), (0.1, 10.1 - 10)])
+def test_rounding_makes_no_level_unasked(dtype, twins):
+    doses = [*twins, 0.9]
+    data = pd.DataFrame({"dose": doses * 2, "y": [1, 5, 9, 2, 6, 8]}).astype({"dose": dtype})
+    with pytest.raises(Refusal, match=r"ambiguous_variable.*rounding"):
+        analyse("anova", data, response="y", factors="dose")
+    levels = {"dose": {"levels": data.dose[:3].tolist()}}
+    assert analyse("anova", data, response="y", factors=levels)["anova"].df[1] == 2

@@ -131,14 +131,19 @@ def test_a_dataset_keeps_the_frame_as_it_was():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]"])
-def test_single_precision_keeps_its_decimals(dtype):
-    x = pd.Series([-99.9, 0, 0.1, 0.000977, 123456792, None], dtype=dtype)
-    assert levels(x) == ["-99.9", "0", "0.000977", "0.1", "123456792"]
-    assert regress(x, missing=[-99.9])["fit"].n[0] == 4
+@pytest.mark.parametrize("mark", [-99.9, float(np.float32(-99.9)), -9999.999, 1e20])
+def test_a_mark_is_found_in_single_precision(dtype, mark):
+    x = pd.Series([mark, *X[1:]], dtype=dtype)
+    assert regress(x, missing=[mark])["fit"].n[0] == 5
+    stack = {"columns": ["x", "y"], "names_to": "side", "values_to": "v"}
+    found = analyse(
+        "describe", pd.DataFrame({"x": x, "y": Y}), columns="v", stack=stack, missing=mark
+    )
+    assert found["descriptives"].n[0] == 11
 
 
 def test_an_arrow_dictionary_keeps_its_order():
-    coded = pa.array(pd.Categorical(["ill", "well", None] * 2, ["well", "ill"]))
+    coded = pa.DictionaryArray.from_arrays([2, 0, None, 1, 3, 2], ["well", None, "ill", "well"])
     assert levels(pd.arrays.ArrowExtensionArray(coded)) == ["well", "ill"]
 
 

@@ -1,6 +1,5 @@
 """What text and spreadsheets share: a table somewhere in a grid of cells."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -22,7 +21,6 @@ BATCH_CELLS = 2_000_000
 
 _BATCH_ROWS = 8_192
 _TOP_ROWS, _TOP_CELLS = 1_000, 500_000
-_NUMBER = re.compile(r"NA|-?[0-9][0-9.,]*(e[-+]?[0-9]+)?")
 
 
 class AfterBlank(tuple[int, Sequence[Any]]):
@@ -70,10 +68,9 @@ def header_place(top: Sequence[Row]) -> int:
 
 
 def _is_indexed_column(first: Sequence[Any], fuller: Sequence[Any]) -> bool:
-    """As R and pandas write one column of numbers: with row names, over which no name stands."""
-    if not len(first) == len(fuller) == 2 or is_filled(first[0]):
-        return False
-    return _NUMBER.fullmatch(str(fuller[1])) is not None
+    """As R and pandas write one column: with row numbers, over which no name stands."""
+    is_pair = len(first) == len(fuller) == 2
+    return is_pair and not is_filled(first[0]) and (text_of(fuller[0]) or "").isdigit()
 
 
 def _count_filled(cells: Sequence[Any]) -> int:

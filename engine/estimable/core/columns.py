@@ -42,9 +42,11 @@ class NumberColumn:
     """Numbers only; NaN is missing."""
 
     values: Floats
+    was_single: bool = False
+    """Widened from float32, so that -99.9 has become -99.90000152587891."""
 
     def take(self, rows: Ints | slice) -> "NumberColumn":
-        return NumberColumn(self.values[rows])
+        return NumberColumn(self.values[rows], self.was_single)
 
     @cached_property
     def is_plain(self) -> bool:

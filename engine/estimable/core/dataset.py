@@ -20,7 +20,7 @@ from estimable.core.columns import (
     Vocabulary,
 )
 from estimable.core.errors import Refusal, listing, quote, suggestion
-from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order, number_level
+from estimable.core.factor import MISSING, Factor, Level, level_name, natural_order
 from estimable.core.limits import LARGEST_MAGNITUDE
 from estimable.core.records import record
 
@@ -29,6 +29,7 @@ Censored = Literal["drop", "limit", "half_limit", "zero"]
 SUMMARY_COLUMNS = ("n", "mean", "sd")
 
 _NO_TIE = ("", "")  # a number in its shortest form is the only level of its value
+_ROUNDING, _UNROUNDED = 1e-14, range(16, 25)  # a share of the largest level; characters
 _SHARE_OF_LIMIT = {"limit": 1.0, "half_limit": 0.5, "zero": 0.0}
 
 
@@ -98,7 +99,11 @@ class Dataset:
         Without `sort`, texts may stay as they came, which spares seconds for a million ids.
         """
         factor = self.as_found(name, levels, sort)
-        return factor if levels is None else self._declare(name, factor, levels)
+        if levels is not None:
+            return self._declare(name, factor, levels)
+        if sort:
+            _refuse_rounding(name, factor.levels)
+        return factor
 
     def as_found(self, name: str, levels: Sequence[Level] | None, sort: bool = True) -> Factor:
         """The cells are read as the declared levels say, but need not be among them."""
@@ -126,10 +131,12 @@ class Dataset:
         texts = [*column.vocabulary.texts, None]
         return [texts[code] for code in column.codes.tolist()]
 
-    def without_labelled_marks(self, name: str) -> Column:
-        """Before it joins other columns, in which the same label may have another code."""
+    def without_marks(self, name: str) -> Column:
+        """Before it joins other columns, whose precision or labels' codes may be others."""
         column = self.columns[name]
-        if isinstance(column, NumberColumn) or not column.vocabulary.value_labels:
+        if isinstance(column, NumberColumn):
+            return self._without_marks(column) if column.was_single else column
+        if not column.vocabulary.value_labels:
             return column
         is_marked = np.append(self._marked(column, as_numbers=False), False)[column.codes]
         return replace(column, codes=np.where(is_marked, MISSING, column.codes))
@@ -139,7 +146,8 @@ class Dataset:
         return np.compress(sides == 0, values)
 
     def _without_marks(self, column: NumberColumn) -> NumberColumn:
-        marked = np.isin(column.values, self._mark_values())
+        marks = self._mark_values()
+        marked = np.isin(column.values, marks.astype(np.float32) if column.was_single else marks)
         return NumberColumn(np.where(marked, np.nan, column.values)) if marked.any() else column
 
     def _marked(self, column: TextColumn, as_numbers: bool) -> Bools:
@@ -253,7 +261,7 @@ class Dataset:
         for i in np.flatnonzero(used).tolist():
             is_number = not sides[i] and (isfinite(values[i]) or (numeric and isinf(values[i])))
             shorten = is_number and by_value and abs(values[i]) < SHORTENED_BELOW
-            names[i] = number_level(float(values[i])) if shorten else texts[i]
+            names[i] = level_name(float(values[i])) if shorten else texts[i]
             order[names[i]] = (
                 0 if is_number else 1,
                 values[i] if is_number else 0,
@@ -312,6 +320,24 @@ def _refuse_counted_ids(name: str, vocabulary: Vocabulary) -> None:
         )
 
 
+def _refuse_rounding(name: str, levels: Sequence[str]) -> None:
+    """A spreadsheet shows a formula's 0.1 * 6 as 0.6, but it would be a dose of its own."""
+    if not any(len(level) in _UNROUNDED and "." in level[:7] for level in levels):
+        return
+    values = Vocabulary(levels).measurements[0]
+    order = values.argsort()[: np.count_nonzero(~np.isnan(values))]
+    gaps = np.diff(values[order])
+    noise = _ROUNDING * np.abs(values).max(initial=0, where=np.isfinite(values))
+    for i in np.flatnonzero((gaps > 0) & (gaps < noise)).tolist():
+        twins = [levels[order[i]], levels[order[i + 1]]]
+        if any(len(level) in _UNROUNDED for level in twins):
+            raise Refusal(
+                "ambiguous_variable",
+                f"The levels {listing(twins)} of {quote(name)} differ only by rounding. Round the "
+                "column, or list all its `levels` in `factors` to keep them apart.",
+            )
+
+
 def _refuse_lost_spellings(name: str, numbers: Factor, declared: Sequence[Level]) -> None:
     if alike := [text for text in respellings_of(declared) if find_level(text, numbers.levels)]:
         raise Refusal(
@@ -330,5 +356,5 @@ def find_level(level: Level, levels: Sequence[str]) -> str | None:
     if isinstance(level, bool):  # files spell them TRUE or True
         return next((own for own in levels if own.lower() == name), None)
     values, sides = Vocabulary([name]).measurements
-    number = number_level(float(values[0]))
+    number = level_name(float(values[0]))
     return number if not (sides[0] or np.isnan(values[0])) and number in levels else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from estimable.core.arrays import EPSILON, Bools, Floats, Ints
+from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.records import record
 
 Level = str | bool | int | float
@@ -16,7 +16,6 @@ _DENSE_KEYS = 1 << 22
 _SAMPLE_ROWS, _DENSER = 4_096, 8
 _COMPARED, _BISECTED = 32, 1_024
 _PLAIN_INTEGERS = 1e15
-_ROUNDING, _LARGEST_ROUNDING = 4 * EPSILON, 1e-9  # long ids and fine timestamps stay apart
 
 
 def level_name(value: Level) -> str:
@@ -26,13 +25,6 @@ def level_name(value: Level) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return str(value) if isinstance(value, int) else repr(value + 0.0).removesuffix(".0")
-
-
-def number_level(value: float) -> str:
-    """A formula's 0.1 * 6 is the dose 0.6, as a spreadsheet shows it and as R takes it."""
-    short = float(f"{value:.12g}")
-    is_rounding = abs(short - value) <= min(_ROUNDING * abs(value), _LARGEST_ROUNDING)
-    return level_name(short if is_rounding else value)
 
 
 def natural_order(text: str) -> tuple[str, str]:
@@ -60,12 +52,7 @@ class Factor:
             codes[np.isnan(values)] = MISSING
         if ((distinct == np.rint(distinct)) & (np.abs(distinct) < _PLAIN_INTEGERS)).all():
             return cls(codes, tuple(map(str, distinct.astype(np.int64).tolist())))  # many ids
-        names = tuple(map(number_level, distinct.tolist()))
-        code = {name: i for i, name in enumerate(dict.fromkeys(names))}
-        factor = cls(codes, names)
-        return (
-            factor if len(code) == len(names) else factor.recode([code[n] for n in names], [*code])
-        )
+        return cls(codes, tuple(map(level_name, distinct.tolist())))
 
     def take(self, rows: Ints | slice) -> "Factor":
         codes = self.codes[rows] if isinstance(rows, slice) else self.codes.take(rows)  # quicker

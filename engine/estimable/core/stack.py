@@ -26,7 +26,7 @@ def stacked(wide: Dataset, stack: Stack) -> Dataset:
                 "/stack",
             )
     limits.STACKED_ROWS.check(wide.n_rows * len(stack.columns))
-    values = concatenate([wide.without_labelled_marks(name) for name in stack.columns])
+    values = concatenate([wide.without_marks(name) for name in stack.columns])
     row, place = np.divmod(np.arange(wide.n_rows * len(stack.columns)), len(stack.columns))
     repeated = wide.take(row)
 

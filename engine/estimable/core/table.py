@@ -91,7 +91,7 @@ class Table(_Record):
                 object.__setattr__(self, "_rows", rows)
         return rows
 
-    def row(self, place: int) -> dict[str, Any]:
+    def row_at(self, place: int) -> dict[str, Any]:
         is_short = len(self) <= _KEPT_ROWS
         return self.rows()[place] if is_short else self.take(slice(place, place + 1)).rows()[0]
 

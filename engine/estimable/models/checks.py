@@ -37,10 +37,12 @@ def shaped_by_design(fit: Fit, of: Sequence[str]) -> list[str]:
     levels = min(fit.design.factor_width, fit.rank)
     # Residuals of unequal leverage have heavy tails. That takes a mean leverage above the bound.
     bound = 1 / sqrt(n)
-    is_mixture = fit.rank + predicted > bound * n and _holds(fit, lambda own: own.var() > bound)
+    is_mixture = fit.rank + predicted > bound * n and _variances_show(
+        fit, lambda own: own.var() > bound
+    )
     # Those of a small block mirror one another, which inflates χ²: in pairs it equals n.
     cells_differ = partial(_cells_differ, fit.model, of)
-    by_groups = predicted > _MIRRORED * n or (predicted > 0 and _holds(fit, cells_differ))
+    by_groups = predicted > _MIRRORED * n or (predicted > 0 and _variances_show(fit, cells_differ))
     return (
         _NORMALITY * (fit.df_residual < 3 or is_mixture)
         + _VARIANCES * by_groups
@@ -48,10 +50,11 @@ def shaped_by_design(fit: Fit, of: Sequence[str]) -> list[str]:
     )
 
 
-def _holds(fit: Fit, test: Callable[[Floats], bool]) -> bool:
-    """Of the residuals' variances. On many rows they are slow, so the levels' sizes go first."""
+def _variances_show(fit: Fit, test: Callable[[Floats], bool]) -> bool:
+    """On many rows these are slow, so a guess from the levels' sizes goes first where it can."""
     model = fit.model
-    if model.n > _MANY_ROWS:
+    has_slopes = any(term.effects.predictors for term in model.random)
+    if model.n > _MANY_ROWS and model.weights is None and not has_slopes:
         fixed = (model.frame.cells(f.name for f in term.factors) for term in fit.design.terms)
         leverage = np.zeros(model.n)
         for cells in dict.fromkeys([*fixed, *(term.cells for term in model.random)]):

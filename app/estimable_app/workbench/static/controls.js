@@ -3,8 +3,6 @@
 
 import { element, hint, inWords } from "./dom.js";
 
-const BETWEEN_ITEMS = /,(?!\d)/; // not a decimal comma
-
 const choicesOf = (form) => form.enum ?? ("const" in form ? [form.const] : undefined);
 
 /** A labelled input, with its hint and a place for its error. `names` are the values on offer. */
@@ -105,24 +103,21 @@ function typed(forms, preset, required) {
   });
   function get() {
     if (isText) return input.value || undefined;
-    if (!input.value.trim()) return undefined;
-    const items = input.value.split(BETWEEN_ITEMS).map((item) => parsed(item.trim()));
-    const isPlainList = takesList && items.length > 1 && !/^\s*[[{]/.test(input.value);
-    return isPlainList ? items : parsed(input.value);
-  }
-  function parsed(text) {
+    const text = input.value.trim();
     try {
       const value = JSON.parse(text);
       // The level 1.10 may not be 1.1. Where it is, the service matches them by value.
-      const isRespelled = typeof value === "number" && String(value) !== text.trim();
-      return isRespelled && takesText ? text.trim() : value;
+      const isRespelled = typeof value === "number" && String(value) !== text;
+      return isRespelled && takesText ? text : value;
     } catch {
-      return text;
+      return text || undefined;
     }
   }
+  /** As in -999,99: one value or two. */
+  const isDoubtful = () => takesList && get() === input.value.trim() && input.value.includes(",");
   function set(value) {
     input.value = isText ? value : JSON.stringify(value);
     return true;
   }
-  return { input, get, set };
+  return { input, get, set, isDoubtful };
 }

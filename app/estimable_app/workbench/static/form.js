@@ -31,6 +31,9 @@ const OVERRIDES = {
 const only = (values, keeps) =>
   Object.fromEntries(Object.entries(values ?? {}).filter(([name]) => keeps(name)));
 
+const faultIn = (name, detail) =>
+  new Refusal({ detail, errors: [{ pointer: `/${name}`, detail }] });
+
 export class Form {
   controls = new Map();
   /** Values that this analysis has no field for, kept for the next one that has. */
@@ -69,21 +72,25 @@ export class Form {
     this.resting = { ...only(values, lacks), overrides: only(overrides, lacks) };
     this.override(only(overrides, has));
     this.adapt();
+    this.reveal();
     return Object.fromEntries(left);
   }
 
   override(values) {
-    if (!Object.keys(values).length) return;
-    this.controls.get(OVERRIDES.name).set(values);
-    byId("more-fields").parentElement.open = true;
+    if (Object.keys(values).length) this.controls.get(OVERRIDES.name).set(values);
+  }
+
+  /** No option may act unseen. */
+  reveal() {
+    const more = byId("more-fields");
+    const isMore = (name) => more.contains(this.controls.get(name).node);
+    more.parentElement.open ||= Object.keys(this.values()).some(isMore);
   }
 
   /** As `show`, but nothing of `values` is lost. */
   fill(analysis, columns, values) {
     this.override(this.show(analysis, columns, values));
-    const more = byId("more-fields");
-    const isMore = (name) => more.contains(this.controls.get(name).node);
-    more.parentElement.open = Object.keys(this.values()).some(isMore);
+    this.reveal();
   }
 
   isMain({ name, required, forms }) {
@@ -135,9 +142,11 @@ export class Form {
 
   request() {
     const { overrides = {}, ...values } = this.values();
-    if (overrides?.constructor === Object) return { ...values, ...overrides };
-    const detail = "This must be a JSON object, with its names in double quotes.";
-    throw new Refusal({ detail, errors: [{ pointer: "/overrides", detail }] });
+    if (overrides?.constructor !== Object)
+      throw faultIn("overrides", "This must be a JSON object, with its names in double quotes.");
+    const doubtful = Object.keys(values).find((name) => this.controls.get(name).isDoubtful?.());
+    if (doubtful) throw faultIn(doubtful, 'Write this as a JSON list, as in ["NA", -999].');
+    return { ...values, ...overrides };
   }
 
   clearErrors() {

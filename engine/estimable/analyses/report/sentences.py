@@ -190,7 +190,8 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         if means and (unknown := [row["level"] for row in rows if not is_known(row["mean"])]):
             if len(unknown) > _MOST_ITEMS:
                 unknown[1:] = [f"{len(unknown) - 1:,} more"]
-            yield f"{lead}it cannot be estimated for {factor} = {figures.series(unknown)}; {WHY}"
+            named = f"{factor} = {figures.series(unknown)}"
+            yield f"{lead}the {subject} cannot be estimated for {named}; {WHY}"
     yield from phrases.rest(len(families) - _MOST_ITEMS, "set", " of means")
 
 
@@ -215,7 +216,7 @@ def _posthoc(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         )
         yield f"{lead}{name} finds {share} {pairs} of levels of {factor}"
         strengths = ((p_values[i], -abs(statistics[i]), i) for i in real or tested)
-        for row in (table.row(i) for *_, i in nsmallest(_MOST_ITEMS if real else 1, strengths)):
+        for row in (table.row_at(i) for *_, i in nsmallest(_MOST_ITEMS if real else 1, strengths)):
             first, second = (phrases.level(row[side], factor) for side in ("level_1", "level_2"))
             column = "ratio" if is_known(row["ratio"]) else "estimate"
             what = f"{phrases.ratio_name(fit)} of {first} to {second}"
