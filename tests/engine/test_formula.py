@@ -153,3 +153,16 @@ def test_any_formula_is_answered_or_refused(right):
         assert analyse("anova", DATA, formula=f"y ~ {right}")["fit"].n[0] == len(DATA)
     except Refusal as refusal:
         assert refusal.detail.endswith(".")
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("y ~ x + (a - x - 1)", ["x", "a"]),
+        ("y ~ 0 + x + (a - x + 1)", ["(Intercept)", "x", "a"]),
+        ("y ~ 0 + (x + a)", ["x", "a"]),
+        ("y ~ (x + ((1|a)))", ["(Intercept)", "x"]),
+    ],
+)
+def test_parentheses_let_out_no_removal_but_the_intercepts(formula, expected):
+    assert labels(formula) == expected

@@ -148,3 +148,14 @@ def test_a_multinomial_replicate_without_a_column_has_failed():
     data["z"] = np.random.default_rng(0).normal(size=18) * (data.g == 0)
     model = {"formula": "y ~ 0 + z", "family": "multinomial", "clusters": "g"}
     assert "single_cluster" in codes(analyse("bootstrap", data, **model, replicates=39))
+
+
+@pytest.mark.parametrize(("family", "levels"), [("multinomial", "lkm"), ("binomial", "lk")])
+def test_the_reference_of_a_response_is_its_baseline(family, levels):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=40), "y": rng.choice(list(levels), 40)})
+    named, ordered = (
+        analyse("regression", data, formula="y ~ x", family=family, factors={"y": options})
+        for options in ({"reference": "l"}, {"levels": list(levels)})
+    )
+    assert named["coefficients"].equals(ordered["coefficients"])

@@ -318,3 +318,19 @@ def test_standards_over_orders_of_magnitude_get_log_axes(lowest, background, sca
     assert ("off the log scale: 1" in plots["curve"]["title"]["subtitle"][-1]) == bool(scales[0])
     VALIDATOR.validate(plots["curve"])
     assert "NaN" not in vl_convert.vegalite_to_svg(plots["curve"], allowed_base_urls=[])
+
+
+def test_a_band_says_which_curves_it_lacks_and_is_left_out_without_any():
+    rng = np.random.default_rng(0)
+    columns = {"a": list("pppqq") * 6, "b": list("uvvuu") * 6, "site": list("stsww") * 6}
+    columns |= {"x": rng.normal(size=30).tolist(), "y": rng.normal(size=30).tolist()}
+    band = run("regression", columns, formula="y ~ a*b + x").plots["band: x"]
+    assert "No curve can be estimated for 'q'" in band["title"]["subtitle"]
+    assert "band: x" not in run("regression", columns, formula="y ~ a + site + x").plots
+
+
+def test_fixed_effects_do_not_pass_for_shrinkage():
+    columns = {"g": list("stuvwxyz") * 3, "a": list("ppppqqqq") * 3}
+    columns["y"] = [50.0 * (i % 8 > 3) + i % 8 % 3 + i % 5 / 9 for i in range(24)]
+    plot = run("variance-components", columns, formula="y ~ a + (1|g)").plots["shrinkage: g"]
+    assert max(abs(row["observed"] - row["blup"]) for row in values(plot, "point")) < 2

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from estimable import analyse
+from estimable import Refusal, analyse
 
 DECLARED = {"response": "y", "subject": "id", "within": "t"}
 
@@ -94,3 +94,21 @@ def test_a_term_of_several_strata_keeps_its_own_test():
 def test_two_occasions_need_no_sphericity():
     summary = analyse("report", visits()[1:], formula="y ~ site + t + (1|id)").summary
     assert "sphericity" not in " ".join(summary)
+
+
+def test_ids_that_restart_are_not_merged_by_terms_alone():
+    data = visits(sizes=(4, 4, 4, 4))
+    model = DECLARED | {"terms": [["site"], ["t"]]}
+    expected = analyse("anova", data, **model)["anova"].p_value
+    data["id"] %= 4
+    with pytest.raises(Refusal, match=r"ambiguous_variable.*'site'"):
+        analyse("anova", data, **model)
+    with pytest.raises(Refusal, match="not in `factors`"):
+        analyse("anova", data, **DECLARED, factors={"id": {"nested_in": "site"}})
+    assert_allclose(analyse("anova", data, **model, factors="site")["anova"].p_value, expected)
+
+
+def test_terms_cannot_drop_a_random_factor_unasked():
+    factors = {"site": {}, "id": {"random": True, "nested_in": "site"}}
+    with pytest.raises(Refusal, match="'id' is `random`"):
+        analyse("anova", visits(), response="y", factors=factors, terms=[["site"]])

@@ -134,7 +134,8 @@ def _plots(tables: TTestTables, labels: list[str], request: TTestRequest) -> dic
     test, level, response = tables.test, request.confidence, request.measured
     title = " − ".join(labels) if len(labels) > 1 else f"Mean {response}"
     estimate = inference_forest(test, title, keys_of(test, "method"), level, response, request.mu)
-    return group_plots(tables.groups, request.group or "", response, level) | {"estimate": estimate}
+    shown = " and ".join(labels) if request.paired_with else response
+    return group_plots(tables.groups, request.group or "", shown, level) | {"estimate": estimate}
 
 
 def _methods(

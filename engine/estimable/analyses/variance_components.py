@@ -93,7 +93,8 @@ def variance_components(
         )
     if request.plots:
         context.plots["components"] = component_plot(found)
-        context.plots |= shrinkage_plots(found, formula.response.label if formula.response else "y")
+        response = formula.response.label if formula.response else "y"
+        context.plots |= shrinkage_plots(found, response, has_fixed=any(formula.terms))
     return VarianceComponentsTables(
         components=component_table(found, request.confidence, context),
         anova=error_term_tests(squares, context) if squares and context.wants("anova") else None,

@@ -45,10 +45,28 @@ def factorial_formula(
     if subject is not None:
         between = {name: o for name, o in factors.items() if name != subject and name not in within}
         repeated = {name: factors.get(name, DEFAULT_OPTIONS) for name in within}
-        nested = {subject: FactorOptions(random=True, nested_in=list(between))}
-        fixed_part = factorial_formula(between | repeated, covariates, terms)
-        whole = factorial_formula(between | nested | repeated, (), None)
-        return replace(fixed_part, random=whole.random, residual_is_implied=True)
+        parents = dict.fromkeys([*between, *factors.get(subject, DEFAULT_OPTIONS).nested_in])
+        nested = {subject: FactorOptions(random=True, nested_in=list(parents))}
+        fixed_part = _formula_of(between | repeated, covariates, terms)
+        whole = _formula_of(between | nested | repeated, (), None)
+        return replace(fixed_part, random=whole.random)
+    formula = _formula_of(factors, covariates, terms)
+    held = {variable.column for clause in formula.random for variable in clause.group}
+    if idle := [name for name, own in factors.items() if own.random and name not in held]:
+        raise Refusal(
+            "invalid_request",
+            f"{listing(idle)} is `random`, but none of the `terms` holds it, so its rows would "
+            "count as independent. List the random terms too, or take it out of `factors`.",
+            "/terms",
+        )
+    return formula
+
+
+def _formula_of(
+    factors: Mapping[str, FactorOptions],
+    covariates: Sequence[str],
+    terms: Sequence[Sequence[str]] | None,
+) -> Formula:
     limits.TERMS.check(len(factors) + len(covariates), "The model")
     ancestors = ancestry(factors)
     random = {name for name, options in factors.items() if options.random}

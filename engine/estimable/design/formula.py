@@ -92,18 +92,31 @@ class _Algebra:
 
     def model(self, node: Node, intercept: bool = True) -> tuple[WrittenTerm, ...]:
         """The terms by order of interaction, then as written."""
-        terms: _Terms = {_INTERCEPT: None} if intercept else {}
-        for adding, part in _summands(node, adding=True):
-            if part.data == "number" and float(tokens(part)[0]) in (0, 1) and intercept:
-                _update(terms, {_INTERCEPT: None}, adding == bool(float(tokens(part)[0])))
-            elif part.data == "random" and adding and intercept:
-                self.random.update(dict.fromkeys(self._random(part)))
-            elif part.data == "call" and tokens(part)[0] == "offset" and adding and intercept:
-                self.offsets[self._variable(part)] = None
-            else:
-                _update(terms, self._expand(part), adding)
+        terms = self._sum(node, {_INTERCEPT: None}) if intercept else self._plain_sum(node)
         order = list(self.variables.values())
         return tuple(tuple(order[i] for i in sorted(term)) for term in sorted(terms, key=len))
+
+    def _sum(self, node: Node, terms: _Terms) -> _Terms:
+        """One that may speak of the whole model: its intercept, offsets and random terms."""
+        for adding, part in _summands(node, adding=True):
+            if part.data == "number" and float(tokens(part)[0]) in (0, 1):
+                _update(terms, {_INTERCEPT: None}, adding == bool(float(tokens(part)[0])))
+            elif part.data == "random" and adding:
+                self.random.update(dict.fromkeys(self._random(part)))
+            elif part.data == "call" and tokens(part)[0] == "offset" and adding:
+                self.offsets[self._variable(part)] = None
+            elif part.data == "group" and adding:  # it can remove the intercept, and no other term
+                lent = {_INTERCEPT: terms.pop(_INTERCEPT)} if _INTERCEPT in terms else {}
+                _update(terms, self._sum(branches(part)[0], lent), adding)
+            else:
+                _update(terms, self._expand(part), adding)
+        return terms
+
+    def _plain_sum(self, node: Node) -> _Terms:
+        terms: _Terms = {}
+        for adding, part in _summands(node, adding=True):
+            _update(terms, self._expand(part), adding)
+        return terms
 
     def _expand(self, node: Node) -> _Terms:
         parts = branches(node)
@@ -114,10 +127,7 @@ class _Algebra:
                     raise self.syntax.refuse(node, "can only be added to the model, with +.")
                 return {frozenset([self._places[variable]]): None}
             case "group" | "sum" | "sign":
-                terms: _Terms = {}
-                for adding, part in _summands(parts[0] if node.data == "group" else node, True):
-                    _update(terms, self._expand(part), adding)
-                return terms
+                return self._plain_sum(parts[0] if node.data == "group" else node)
             case "power":
                 return self._power(self._expand(parts[0]), parts[1])
             case "product" | "interaction":
@@ -183,10 +193,6 @@ class _Algebra:
 
 def _summands(node: Node, adding: bool) -> Iterator[tuple[bool, Node]]:
     """The parts of a sum, each with whether it is added or removed."""
-    if node.data == "group" and adding:  # (a + b - 1) speaks of the whole model's intercept
-        inside = list(_summands(branches(node)[0], adding))
-        yield from inside if any(part.data == "number" for _, part in inside) else [(True, node)]
-        return
     if node.data not in ("sum", "sign"):
         yield adding, node
         return

@@ -34,6 +34,8 @@ def bind(
         _refuse_ids(options, formulas, variables, factors, data, context)
     frame = _rows(options, formulas, variables, factors, data, context)
     _note_unused_covariates(options, formulas, variables, context)
+    if options.repeated_factors():
+        _refuse_shared_ids(formulas[0], factors, frame)
     if options.refuses_group_codes():
         for variable in variables:
             if variable not in factors and variable.column not in options.named_covariates():
@@ -116,6 +118,18 @@ def _factor_names(
         return data.is_text(variable.column) or data.is_summary
 
     return {v: v.column or v.label for v in variables if is_factor(v)}
+
+
+def _refuse_shared_ids(formula: Formula, factors: Mapping[Variable, str], frame: Frame) -> None:
+    """Only `factors` nest a subject. Where ids restart in another, two people would be one."""
+    occasion = list(dict.fromkeys(factors[v] for clause in formula.random for v in clause.group))
+    for name in (own for own in factors.values() if own not in occasion):
+        if frame.cells([*occasion, name]).count > frame.cells(occasion).count:
+            raise Refusal(
+                "ambiguous_variable",
+                f"One subject has several levels of {quote(name)} on one occasion. Name it in "
+                "`factors` if the ids restart in each level, or else in `within`.",
+            )
 
 
 def _note_unused_covariates(

@@ -9,6 +9,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.frame import Frame
 from estimable.design.formula import Variable
+from estimable.design.options import DEFAULT_OPTIONS
 from estimable.design.predictors import Covariate, index_of
 from estimable.models.request import ModelOptions
 
@@ -75,6 +76,10 @@ def _from_labels(
     name: str, options: ModelOptions, frame: Frame, weights: Floats | None
 ) -> Response:
     factor = frame.factors[name]
+    if (reference := options.factors.get(name, DEFAULT_OPTIONS).reference) is not None:
+        levels = list(factor.levels)
+        levels.insert(0, levels.pop(index_of(reference, name, levels)))
+        factor = factor.recode([levels.index(level) for level in factor.levels], levels)
     if options.event is not None:
         event = index_of(options.event, name, factor.levels)
     elif len(factor.levels) < 2:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from estimable.core.arrays import Floats
-from estimable.core.errors import Refusal
+from estimable.core.errors import Refusal, listing
 from estimable.core.result import Plot
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Categorical
@@ -76,6 +76,12 @@ def band_plot(
     others += [factor.name for factor in design.factors.values() if factor not in shown]
     kinds = "confidence band" if variance is None else "confidence and prediction bands"
     remarks = [if_drawn(f"{percent(confidence)} {kinds}", *(own["low"] for own in drawn))]
+    if lost := [
+        name for name, own in zip(names, drawn, strict=True) if np.isnan(own["mean"]).all()
+    ]:
+        if others and len(lost) == len(names):
+            raise Refusal("invalid_design", "The model has no adjusted curve to draw.")
+        remarks.append(f"No curve can be estimated{f' for {listing(lost)}' * (len(names) > 1)}")
     if others:
         remarks.append(f"Adjusted for {', '.join(others)}")
     codes = shown[0].read(model.frame) if shown else np.zeros(len(x), np.intp)

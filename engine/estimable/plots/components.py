@@ -22,6 +22,7 @@ from estimable.plots.means import Grouping
 from estimable.plots.thinning import thin_levels
 
 _MOST_TERMS = 6
+_OPEN = {"fill": "white", "stroke": GREY, "size": 45}
 
 
 def component_plot(found: Decomposition) -> Plot:
@@ -44,27 +45,33 @@ def component_plot(found: Decomposition) -> Plot:
     return chart("Variance components", remarks, layers, 1.4 * LINE_HEIGHT * len(kept))
 
 
-def shrinkage_plots(found: Decomposition, response: str) -> dict[str, Plot]:
+def shrinkage_plots(found: Decomposition, response: str, has_fixed: bool) -> dict[str, Plot]:
     try:
         effects = found.effects(found.variances)
     except Refusal:  # too many levels to predict, which must not cost the components
         return {}
     terms = list(zip(found.labels, effects, strict=True))[:_MOST_TERMS]
-    return {f"shrinkage: {term}": _shrinkage(term, levels, response) for term, levels in terms}
+    return {f"shrinkage: {term}": _shrinkage(term, own, response, has_fixed) for term, own in terms}
 
 
-def _shrinkage(term: str, levels: PredictedLevels, response: str) -> Plot:
-    kept, thinned = thin_levels(levels.deviations, "levels")
-    kept = kept[np.argsort(-levels.deviations[kept], kind="stable")]
+def _shrinkage(term: str, levels: PredictedLevels, response: str, has_fixed: bool) -> Plot:
+    """A level's mean would hold its fixed effects, so beside those the lines start from 0."""
+    starts = np.zeros(len(levels.predicted)) if has_fixed else levels.deviations
+    sizes = levels.predicted if has_fixed else levels.deviations
+    kept, thinned = thin_levels(sizes, "levels")
+    kept = kept[np.argsort(-sizes[kept], kind="stable")]
     names = Grouping.of({name: factor.take(kept) for name, factor in levels.factors.items()}).names
-    data = rows(level=labels(names), observed=levels.deviations[kept], blup=levels.predicted[kept])
-    x = measure("observed", f"{response}, less its overall mean", padding=12, nice=False)
+    data = rows(level=labels(names), observed=starts[kept], blup=levels.predicted[kept])
+    centre = "what the fixed terms give" if has_fixed else "its overall mean"
+    x = measure("observed", f"{response}, less {centre}", padding=12, nice=False)
     y = category("level", term)
     layers = [
         layer("rule", data, {"color": GREY}, x=x, x2=field("blup"), y=y),
         reference("x", 0),
-        layer("point", data, {"fill": "white", "stroke": GREY, "size": 45}, x=x, y=y),
+        *[layer("point", data, _OPEN, x=x, y=y)] * (not has_fixed),
         layer("point", data, {"color": BLUE, "size": 45}, x=measure("blup"), y=y),
     ]
     remark = "Open: the level's mean. Filled: its predicted effect (BLUP)"
+    if has_fixed:
+        remark = "Each level's predicted effect (BLUP)"
     return chart(f"Shrinkage of {term}", [remark, thinned], layers, 15 * max(len(kept), 4))
