@@ -95,8 +95,6 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     if kind == "f" or (kind in "iu" and not (series.abs() > 2**53).any()):
         values = np.ascontiguousarray(series.to_numpy(np.float64, na_value=np.nan))
         return NumberColumn(values, kind == "f" and getattr(series.dtype, "itemsize", 0) == 4)
-    if series.dtype.type is pd.CategoricalDtype.type and isinstance(series.dtype, pd.ArrowDtype):
-        series = _categorical(series.array)
     distinct: Any
     if isinstance(cells := series.array, pd.Categorical):
         codes, distinct = cells.codes, cells.categories
@@ -110,17 +108,13 @@ def _column_of(name: str, series: "pd.Series[Any]") -> Column:
     assert isinstance(coded, TextColumn)
     same = np.array_equal(coded.codes[:-1], np.arange(len(distinct)))
     codes = codes if same else coded.codes[codes]
-    return TextColumn(codes, coded.vocabulary, categorical=isinstance(cells, pd.Categorical))
-
-
-def _categorical(dictionary: Any) -> "pd.Series[Any]":
-    """Unlike categories, the entries of Arrow's dictionary may repeat or be missing."""
-    cells = dictionary.__arrow_array__().combine_chunks()
-    order = cells.dictionary.to_pandas().dropna().unique()
-    return pd.Series(pd.Categorical(cells.dictionary_decode().to_pandas(), order))
+    is_declared = series.dtype.type is pd.CategoricalDtype.type  # as is an Arrow dictionary's
+    return TextColumn(codes, coded.vocabulary, categorical=is_declared)
 
 
 def _text_of(value: Any) -> str:
+    if value is pd.NA or (isinstance(value, float) and value != value):  # in Arrow's dictionaries
+        return ""
     value = value.item() if isinstance(value, np.generic) else value
     return level_name(value) if isinstance(value, int | float) else str(value)
 

@@ -246,6 +246,7 @@ def test_what_was_typed_is_sent_and_outlasts_other_analyses(page):
     factors = {"variety": {}, "block": {"random": True}}
     page.fill("#field-overrides", json.dumps({"factors": factors, "estimation": "ml"}))
     page.fill("#field-missing", "NA, -999")
+    page.select_option("#analysis", "anova")
     press(page, "Run")
     expect(page.locator("#field-missing-error")).to_contain_text("JSON list")
     page.fill("#field-missing", '["NA", -999]')

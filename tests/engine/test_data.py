@@ -129,6 +129,7 @@ def test_a_covariate_that_is_mostly_below_its_limit_is_no_factor():
         ([1, "1.0", 2], ["1", "2"]),
         ([0.0, -0.0, 1], ["0", "1"]),
         ([1e-20, 2e-20, 1 / 3], ["1e-20", "2e-20", "0.3333333333333333"]),
+        ([1e-8, 10**-7.5, 1e8], ["1e-08", "3.162277660168379e-08", "100000000"]),
         ([2.0**50 + 0.5, 2.0**50 + 0.25], ["1125899906842624.2", "1125899906842624.5"]),
         ([True, False], ["false", "true"]),
         (["null", "None", "nan"], ["nan", "None", "null"]),
@@ -243,5 +244,7 @@ def test_rounding_makes_no_level_unasked(dtype, twins):
     data = pd.DataFrame({"dose": doses * 2, "y": [1, 5, 9, 2, 6, 8]}).astype({"dose": dtype})
     with pytest.raises(Refusal, match=r"ambiguous_variable.*rounding"):
         analyse("anova", data, response="y", factors="dose")
+    with pytest.raises(Refusal, match=r"ambiguous_variable.*rounding"):
+        analyse("anova", data, formula="y ~ factor(2*dose)")
     levels = {"dose": {"levels": data.dose[:3].tolist()}}
     assert analyse("anova", data, response="y", factors=levels)["anova"].df[1] == 2

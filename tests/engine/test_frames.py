@@ -142,9 +142,20 @@ def test_a_mark_is_found_in_single_precision(dtype, mark):
     assert found["descriptives"].n[0] == 11
 
 
-def test_an_arrow_dictionary_keeps_its_order():
-    coded = pa.DictionaryArray.from_arrays([2, 0, None, 1, 3, 2], ["well", None, "ill", "well"])
-    assert levels(pd.arrays.ArrowExtensionArray(coded)) == ["well", "ill"]
+@pytest.mark.parametrize(
+    "entries",
+    [["well", None, "ill", "well"], [2.5, np.nan, 0.5, 2.5], [2**60 + 1, None, 2**60, 2**60]],
+)
+def test_an_arrow_dictionary_keeps_its_order(entries):
+    coded = pa.DictionaryArray.from_arrays([2, 0, None, 1, 3, 2], entries)
+    assert levels(pd.arrays.ArrowExtensionArray(coded)) == [str(entries[0]), str(entries[2])]
+
+
+def test_a_streamed_factor_finds_its_mark_in_single_precision():
+    frame = pd.DataFrame({"y": Y, "g": np.float32([1, 1, 2, 2, -99.9, -99.9])})
+    fields = {"formula": "y ~ (1|g)", "method": "moments", "missing": -99.9}
+    found, expected = (analyse("variance-components", own, **fields) for own in (frame, frame[:4]))
+    assert found["components"].equals(expected["components"])
 
 
 @pytest.mark.parametrize("data", [[], [{"y": Y}], [pd.Series(Y)]])

@@ -176,7 +176,7 @@ def test_a_level_called_total_is_no_footer(client):
     ("text", "first"),
     [
         ('"","y"\n"1",12\n"2",15\n', 12),
-        ('"";"y"\n"3";1,5\n"7";15\n', 1.5),
+        ('"";"y"\n"1";1,5\n"7";15\n', 1.5),
         ('"","y"\n"1",NA\n"2",15\n', None),
         (",y\n0,\n1,15.0\n", None),
     ],
@@ -186,7 +186,7 @@ def test_one_column_beside_unnamed_row_numbers(client, text, first):
 
 
 def test_a_title_in_the_second_of_two_columns(client):
-    assert columns(client, ",Trial\ng,2023\na,1\n") == {"g": ["a"], "2023": [1]}
+    assert columns(client, ",Trial\n2023,2024\n1,2\n") == {"2023": [1], "2024": [2]}
 
 
 def test_a_boolean_finds_the_level_as_the_file_spells_it(client):

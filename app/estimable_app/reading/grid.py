@@ -64,13 +64,14 @@ def header_place(top: Sequence[Row]) -> int:
         if len(cells) > fullest:  # or it cannot be fuller, which spares counting nearly all
             fullest = max(fullest, _count_filled(cells))
     place = next(i for i, (_, cells) in enumerate(top) if 2 * _count_filled(cells) > fullest)
-    return 0 if fullest == 2 and _is_indexed_column(top[0][1], top[place][1]) else place
+    return 0 if fullest == 2 and _is_indexed_column([cells for _, cells in top[:2]]) else place
 
 
-def _is_indexed_column(first: Sequence[Any], fuller: Sequence[Any]) -> bool:
-    """As R and pandas write one column: with row numbers, over which no name stands."""
-    is_pair = len(first) == len(fuller) == 2
-    return is_pair and not is_filled(first[0]) and (text_of(fuller[0]) or "").isdigit()
+def _is_indexed_column(rows: Sequence[Sequence[Any]]) -> bool:
+    """As R and pandas write one column: with rows counted from 1 or 0, under no name."""
+    if list(map(len, rows)) != [2, 2]:
+        return False
+    return not is_filled(rows[0][0]) and text_of(rows[1][0]) in ("0", "1")
 
 
 def _count_filled(cells: Sequence[Any]) -> int:

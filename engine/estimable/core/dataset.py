@@ -29,7 +29,8 @@ Censored = Literal["drop", "limit", "half_limit", "zero"]
 SUMMARY_COLUMNS = ("n", "mean", "sd")
 
 _NO_TIE = ("", "")  # a number in its shortest form is the only level of its value
-_ROUNDING, _UNROUNDED = 1e-14, range(16, 25)  # a share of the largest level; characters
+_UNROUNDED = range(16, 25)  # characters
+_ROUNDING, _ROUNDING_AT_ZERO, _FINEST_ID = 1e-12, 1e-14, 1e-9
 _SHARE_OF_LIMIT = {"limit": 1.0, "half_limit": 0.5, "zero": 0.0}
 
 
@@ -102,7 +103,7 @@ class Dataset:
         if levels is not None:
             return self._declare(name, factor, levels)
         if sort:
-            _refuse_rounding(name, factor.levels)
+            refuse_rounding(name, factor.levels)
         return factor
 
     def as_found(self, name: str, levels: Sequence[Level] | None, sort: bool = True) -> Factor:
@@ -320,21 +321,24 @@ def _refuse_counted_ids(name: str, vocabulary: Vocabulary) -> None:
         )
 
 
-def _refuse_rounding(name: str, levels: Sequence[str]) -> None:
+def refuse_rounding(name: str, levels: Sequence[str]) -> None:
     """A spreadsheet shows a formula's 0.1 * 6 as 0.6, but it would be a dose of its own."""
     if not any(len(level) in _UNROUNDED and "." in level[:7] for level in levels):
         return
     values = Vocabulary(levels).measurements[0]
-    order = values.argsort()[: np.count_nonzero(~np.isnan(values))]
-    gaps = np.diff(values[order])
-    noise = _ROUNDING * np.abs(values).max(initial=0, where=np.isfinite(values))
-    for i in np.flatnonzero((gaps > 0) & (gaps < noise)).tolist():
+    places = np.flatnonzero(np.isfinite(values))
+    order = places[values[places].argsort()]
+    gaps, sizes = np.diff(values[order]), np.abs(values[order])
+    smaller = np.minimum(sizes[1:], sizes[:-1])
+    # What should have been 0 is as large as the rounding of the other levels.
+    noise = np.where(smaller > 0, _ROUNDING * smaller, _ROUNDING_AT_ZERO * sizes.max(initial=0))
+    for i in np.flatnonzero((gaps > 0) & (gaps < np.minimum(noise, _FINEST_ID))).tolist():
         twins = [levels[order[i]], levels[order[i + 1]]]
         if any(len(level) in _UNROUNDED for level in twins):
             raise Refusal(
                 "ambiguous_variable",
-                f"The levels {listing(twins)} of {quote(name)} differ only by rounding. Round the "
-                "column, or list all its `levels` in `factors` to keep them apart.",
+                f"The levels {listing(twins)} of {quote(name)} differ only by rounding. Round "
+                "the values, or list all of a column's `levels` in `factors` to keep them apart.",
             )
 
 

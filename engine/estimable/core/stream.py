@@ -13,7 +13,7 @@ import numpy as np
 
 from estimable.core import limits
 from estimable.core.arrays import Bools, Floats, Ints, stretches
-from estimable.core.columns import Column, NumberColumn, TextColumn
+from estimable.core.columns import Column, TextColumn
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset, Measured
 from estimable.core.errors import Refusal, quote
@@ -155,10 +155,11 @@ class _Distinct:
         ids, others = _distinct_numbers(data, name, column.values)
         self.has_empty = bool(np.isnan(others).any())
         if np.isnan(others).all():
-            self.slots, self.cells = ids, NumberColumn(ids.astype(np.float64))
+            self.slots, self.cells = ids, replace(column, values=ids.astype(np.float64))
         else:
             self._numbers = np.union1d(ids, others[~np.isnan(others)])
-            self.slots, self.cells = np.arange(len(self._numbers)), NumberColumn(self._numbers)
+            self.slots = np.arange(len(self._numbers))
+            self.cells = replace(column, values=self._numbers)
 
     def apply(self, rule: Callable[[Dataset], _T]) -> _T:
         """A row for each distinct cell. A refusal cites the first row at fault, as on all rows."""

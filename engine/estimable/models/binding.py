@@ -8,7 +8,7 @@ import numpy as np
 from estimable.core import limits
 from estimable.core.columns import TextColumn
 from estimable.core.context import Context
-from estimable.core.dataset import SUMMARY_COLUMNS, Dataset, respellings_of
+from estimable.core.dataset import SUMMARY_COLUMNS, Dataset, refuse_rounding, respellings_of
 from estimable.core.errors import Refusal, listing, quote, unknown_column
 from estimable.core.factor import Factor, Level, level_name
 from estimable.core.frame import Frame, complete_rows, drop_unused_levels
@@ -42,6 +42,8 @@ def bind(
                 _refuse_group_codes(variable, frame)
     computed = {n: Covariate.learn(v, frame) for v, n in factors.items() if v.column is None}
     frame = _with_computed_factors(frame, computed)
+    for name in computed:
+        refuse_rounding(name, frame.factors[name].levels)
     binder = Assembly(options, factors, frame, drop_unused_levels(frame, context))
     return [binder.model(formula, computed) for formula in formulas]
 

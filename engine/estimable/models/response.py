@@ -76,7 +76,8 @@ def _from_labels(
     name: str, options: ModelOptions, frame: Frame, weights: Floats | None
 ) -> Response:
     factor = frame.factors[name]
-    if (reference := options.factors.get(name, DEFAULT_OPTIONS).reference) is not None:
+    reference = options.factors.get(name, DEFAULT_OPTIONS).reference
+    if reference is not None and options.event is None:
         levels = list(factor.levels)
         levels.insert(0, levels.pop(index_of(reference, name, levels)))
         factor = factor.recode([levels.index(level) for level in factor.levels], levels)

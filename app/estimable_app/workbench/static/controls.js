@@ -114,7 +114,7 @@ function typed(forms, preset, required) {
     }
   }
   /** As in -999,99: one value or two. */
-  const isDoubtful = () => takesList && get() === input.value.trim() && input.value.includes(",");
+  const isDoubtful = () => takesList && typeof get() === "string" && get().includes(",");
   function set(value) {
     input.value = isText ? value : JSON.stringify(value);
     return true;
