@@ -63,8 +63,9 @@ def header_place(top: Sequence[Row]) -> int:
     for _, cells in top:
         if len(cells) > fullest:  # or it cannot be fuller, which spares counting nearly all
             fullest = max(fullest, _count_filled(cells))
-    place = next(i for i, (_, cells) in enumerate(top) if 2 * _count_filled(cells) > fullest)
-    return 0 if fullest == 2 and _is_indexed_column([cells for _, cells in top[:2]]) else place
+    if fullest == 2 and _is_indexed_column([cells for _, cells in top[:2]]):
+        return 0
+    return next(i for i, (_, cells) in enumerate(top) if 2 * _count_filled(cells) > fullest)
 
 
 def _is_indexed_column(rows: Sequence[Sequence[Any]]) -> bool:

@@ -55,10 +55,7 @@ def _variances_show(fit: Fit, test: Callable[[Floats], bool]) -> bool:
     model = fit.model
     has_slopes = any(term.effects.predictors for term in model.random)
     if model.n > _MANY_ROWS and model.weights is None and not has_slopes:
-        fixed = (model.frame.cells(f.name for f in term.factors) for term in fit.design.terms)
-        leverage = np.zeros(model.n)
-        for cells in dict.fromkeys([*fixed, *(term.cells for term in model.random)]):
-            leverage += (_OVERSTATED / np.bincount(cells.codes))[cells.codes]
+        leverage = _OVERSTATED * model.rough_leverage
         if not test(1 - leverage + leverage.mean()):
             return False
     return bool(test(fit.residual_variances))

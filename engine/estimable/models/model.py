@@ -65,6 +65,15 @@ class Model:
         return summarize_cells(self.frame, self.target, self.cells, self.weights)
 
     @cached_property
+    def rough_leverage(self) -> Floats:
+        """By the sizes of a row's levels alone, as if each term were fitted by itself."""
+        fixed = (self.frame.cells(f.name for f in term.factors) for term in self.design.terms)
+        leverage = np.zeros(self.n)
+        for cells in dict.fromkeys([*fixed, *(term.cells for term in self.random)]):
+            leverage += (1 / np.bincount(cells.codes))[cells.codes]
+        return leverage
+
+    @cached_property
     def log_weights(self) -> float:
         return 0.0 if self.weights is None else float(np.log(self.weights).sum())
 

@@ -172,7 +172,7 @@ def _means(result: Result, request: Any, fit: Fit) -> Iterator[str]:
         return
     families, every = _families(table, "by"), table.rows()
     for (by,), places in families[:_MOST_ITEMS]:
-        rows = every[places[0] : places[-1] + 1]
+        rows = [every[i] for i in places]
         known = [row for row in rows if is_known(row["mean"])]
         lead = phrases.within(by, request, fit)
         if is_range := len(known) > _MOST_ITEMS:
