@@ -40,6 +40,16 @@ def test_a_wide_factor_beside_a_slope_is_long_only_if_every_row_is_encoded():
     assert PredictRequest(**fields).cost(DATA) > 15
 
 
+def test_clustered_errors_are_long_only_with_many_clusters():
+    data = Dataset({**DATA.columns, "row": NumberColumn(np.arange(ROWS) * 1.0)}, ROWS)
+
+    def cost(cluster):
+        request = RegressionRequest(formula="y ~ factor(site) + rater", vcov={"cluster": cluster})
+        return request.cost(data)
+
+    assert cost("site") < 3 < 15 < cost("row")
+
+
 @pytest.mark.parametrize("name", ["posthoc", "report"])
 def test_many_pairs_on_few_rows_are_not_short(name):
     data = Dataset({c: NumberColumn(np.arange(200.0) % k) for c, k in (("a", 30), ("b", 29))}, 200)

@@ -95,6 +95,27 @@ def test_robust_errors(agrees, formula, weights, vcov):
     agrees("regression", data, formula=formula, weights=weights, vcov=vcov)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("factors", ["firm", "firm + week"])
+@pytest.mark.parametrize(
+    ("model", "is_spared"),
+    [
+        ("y ~ x", True),
+        ("y ~ x + age", False),  # nothing of `age` is left within a firm
+        ("I(y + 1e4*age) ~ x", False),  # and here next to nothing of the response
+    ],
+)
+def test_long_data_take_one_pass_if_enough_is_left(monkeypatch, model, is_spared, factors, weights):
+    fields = {"formula": f"{model} + {factors}", "weights": weights}
+    data, passes, by_rows = panel(70_000), [], Indicators._by_rows
+    monkeypatch.setattr(Indicators, "_by_rows", lambda *a: passes.append(1) or by_rows(*a))
+    found = analyse("regression", data, **fields)
+    assert len(passes) == (not is_spared)
+    monkeypatch.setattr(Indicators, "_by_difference", lambda *_: None)
+    for name, table in analyse("regression", data, **fields).items():
+        assert_frame_equal(found[name], table, rtol=1e-10, atol=1e-12)
+
+
 def test_leverage(agrees):
     agrees("diagnostics", panel(), formula="y ~ firm + week + x", tables=["observations"])
 

@@ -17,7 +17,6 @@ from estimable.inference.resampling.schemes import Scheme, default_interval, pla
 from estimable.inference.resampling.statistics import of_coefficients, of_means
 from estimable.inference.resampling.summary import summarize
 from estimable.models.fitting import fit_request
-from estimable.models.request import Clustered
 from estimable.plots.replicates import bootstrap_plots
 
 
@@ -35,7 +34,7 @@ class BootstrapRequest(MeansOrCoefficientsRequest):
     seed: Seed = 0
 
     def cluster_columns(self) -> list[str]:
-        return self.clusters or ([self.vcov.cluster] if isinstance(self.vcov, Clustered) else [])
+        return self.clusters or ([] if self.cluster is None else [self.cluster])
 
     def named_factors(self) -> list[str]:
         return [*super().named_factors(), *self.clusters]

@@ -9,7 +9,7 @@ from estimable.core.factor import Factor
 from estimable.core.frame import Frame
 from estimable.core.records import cached_property
 from estimable.design.design import Design
-from estimable.numerics.blocks import join_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, large_product, row_blocks
 from estimable.numerics.compensated import CodedMatrix, PreciseMatrix, SideBySide, SlicedMatrix
 
 
@@ -74,7 +74,7 @@ def column_sums(design: Design, frame: Frame, values: Floats, groups: Factor) ->
             np.add.at(sums[place], codes[rows], column)
     for columns, factor, matrix in coded:
         cells = np.bincount(codes * factor.size + factor.read(frame), values, count * factor.size)
-        np.matmul(matrix, cells.reshape(count, -1).T, out=sums[columns])
+        sums[columns] = large_product(matrix, np.asarray(cells, np.float64).reshape(count, -1).T)
     return sums
 
 

@@ -1,18 +1,15 @@
 """Linear functions Lβ + c of a model's coefficients: means, contrasts and predictions alike."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from estimable.core.arrays import Floats, Ints
 from estimable.core.records import record
-from estimable.numerics.blocks import join_blocks, row_blocks
+from estimable.numerics.blocks import join_blocks, large_product, row_blocks
 from estimable.numerics.triangle import row_products
 
 _CANCELLED = 1e-13
-_WIDE, _SPARSE = 400, 0.02
 
 
 @record
@@ -63,13 +60,8 @@ class LinearFunctions:
 
     def inner(self, left: Floats, right: Floats | None = None) -> Floats:
         """The diagonal of (L·left)(L·right)'. By default `right` is `left`."""
-        matrix: Any = self.matrix
-        # Coefficients and the means of many levels each weigh only a few columns.
-        if matrix.shape[1] > _WIDE and np.count_nonzero(used := matrix != 0) < _SPARSE * used.size:
-            places = np.divmod(np.flatnonzero(used), matrix.shape[1])
-            matrix = sparse.csr_array((matrix[places], places), matrix.shape)
-        a = matrix @ left
-        b = a if right is None else matrix @ right
+        a = large_product(self.matrix, left)
+        b = a if right is None else large_product(self.matrix, right)
         if self.pairs is None:
             return row_products(a, b)
         first, second = self.pairs

@@ -18,7 +18,7 @@ from estimable.design.predictors import Covariate, index_of
 from estimable.models.assembly import Assembly
 from estimable.models.cost import HOPELESS_LEVELS
 from estimable.models.model import Model
-from estimable.models.request import Clustered, ModelOptions
+from estimable.models.request import ModelOptions
 from estimable.models.response import is_categorical
 
 _MOST_GROUP_CODES = 10
@@ -191,7 +191,7 @@ def _rows(
     numeric = [v for v in variables if v not in factors or v.column is None]
     numeric += [offset for formula in formulas for offset in formula.offsets]
     levels = {v.column: options.declared_levels(v.column) for v in factors if v.column}
-    if isinstance(options.vcov, Clustered):
+    if options.cluster is not None:
         data.require_rows("A clustered `vcov`")
     levels |= {name: options.declared_levels(name) for name in options.grouping_columns()}
     if data.is_summary:

@@ -9,7 +9,6 @@ from estimable.core.errors import listing, quote
 from estimable.core.factor import Factor, cross
 from estimable.models.fit import Fit
 from estimable.models.model import Model
-from estimable.models.request import Clustered
 
 FEW_CLUSTERS = 20
 
@@ -18,8 +17,8 @@ _FEW_WITH_A_LEVEL, _SAMPLE_ROWS = 5, 256
 
 def note_few_clusters(fit: Fit, context: Context) -> None:
     model = fit.model
-    if isinstance(vcov := model.options.vcov, Clustered):
-        count = len(model.frame.factors[vcov.cluster].levels)
+    if (name := model.options.cluster) is not None:
+        count = len(model.frame.factors[name].levels)
         if count <= fit.rank - fit.design.has_intercept:
             context.note(
                 "singular_covariance",
@@ -29,10 +28,10 @@ def note_few_clusters(fit: Fit, context: Context) -> None:
         if count < FEW_CLUSTERS:
             context.note(
                 "few_clusters",
-                f"{quote(vcov.cluster)} has only {count} clusters. With fewer than about "
+                f"{quote(name)} has only {count} clusters. With fewer than about "
                 f"{FEW_CLUSTERS}, clustered standard errors tend to be too small.",
             )
-        if rare := list(_in_few_clusters(model, vcov.cluster)):
+        if rare := list(_in_few_clusters(model, name)):
             context.note(
                 "rare_in_clusters",
                 f"Some value of {listing(rare)} occurs in fewer than {_FEW_WITH_A_LEVEL} clusters. "

@@ -26,7 +26,12 @@ _SAMPLED_ROWS = 4_096
 
 
 def seconds_to_fit(
-    formula: Formula, data: Dataset, factors: Collection[str], by_cells: bool, iterated: bool
+    formula: Formula,
+    data: Dataset,
+    factors: Collection[str],
+    by_cells: bool,
+    iterated: bool,
+    cluster: str | None,
 ) -> float:
     """`by_cells` if the fit needs no second pass over the rows with all its columns."""
     widths = {variable: _width(variable, data, factors) for variable in formula.variables}
@@ -42,6 +47,8 @@ def seconds_to_fit(
         spared = (columns - slopes) / 2  # at least, since levels count here and not their contrasts
         if not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
             products = cells * _per_cell(columns) + rows * min(slopes, columns) ** 2
+    if cluster is not None:
+        products += rows * columns + _levels(cluster, data) * columns**2
     seconds = (products + columns**3) * _SECONDS_PER_PRODUCT
     if not (iterated or formula.random):
         return seconds

@@ -90,7 +90,7 @@ def robust_covariance(
         method = f"{kind} standard errors"
     if not df_residual:  # every row is fitted exactly, so no residual tells of its variance
         blind = solution.inverse
-    root = solution.inverse @ meat.T * np.sqrt(inflation / classical.dispersion)
+    root = large_product(solution.inverse, meat.T) * np.sqrt(inflation / classical.dispersion)
     return Covariance(
         root,
         classical.dispersion,

@@ -18,7 +18,6 @@ from estimable.models.covariance import Covariance, Units, robust_covariance
 from estimable.models.fit import Fit, Move, Residuals, Test
 from estimable.models.model import Model
 from estimable.models.reduction import design_columns, restricted, triangle_for
-from estimable.models.request import Clustered
 from estimable.models.summaries import FitSummary, SumsOfSquares
 from estimable.numerics.compensated import PreciseMatrix
 from estimable.numerics.least_squares import Solution, refine, solve
@@ -235,5 +234,5 @@ def _with_covariance(
     kind = model.options.vcov
     if kind == "classical" or not (solution.residual_sum_sq and solution.rank):
         return fit
-    units = fit.row_units() if isinstance(kind, Clustered) else fit.units()
+    units = fit.units() if model.options.cluster is None else fit.row_units()
     return replace(fit, covariance=robust_covariance(model, solution, units, fit.covariance, kind))

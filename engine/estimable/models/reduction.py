@@ -102,20 +102,17 @@ class _Varying(NamedTuple):
     def without_constant(self, rows: slice) -> Floats:
         return self.columns(rows)[1:]
 
-    def joined(self, between: Floats, indicators: Indicators, effects: Floats) -> _Shifted:
+    def joined(self, between: Floats, left: Floats) -> _Shifted:
         """Scatter splits into that of the levels' effects, and that of the rows about them."""
-        deviations = weighted(indicators.less(self.without_constant, effects), indicators.weights)
         within, shift = np.zeros((len(self.places), len(between))), np.zeros(len(between))
-        within[:, self.places] = reduce_rows(deviations, indicators.n_rows, len(self.places))
-        shift[self.places] = self.shift[1:]
+        within[:, self.places], shift[self.places] = left, self.shift[1:]
         return with_rows(between, within), shift
 
 
 def _through_cells(model: Model) -> _Shifted:
     varying, indicators = _Varying.of(model), Indicators([model.cells], model.weights)
-    sums = indicators.totals(varying.columns, len(varying.shift))
-    weight, means = sums[0], np.nan_to_num(sums[1:] / sums[0])
-    return varying.joined(_between_cells(model, varying.places, means, weight), indicators, means)
+    weight, (means, left) = indicators.means(varying.columns, len(varying.shift))
+    return varying.joined(_between_cells(model, varying.places, means, weight), left)
 
 
 def _through_margins(model: Model) -> _Shifted | None:
@@ -131,12 +128,12 @@ def _through_margins(model: Model) -> _Shifted | None:
     varying, indicators = _Varying.of(model), Indicators(groupings, model.weights)
     if not (found := indicators.project(varying.without_constant, len(varying.places))):
         return None
+    root, (effects, left) = found
     each = zip(margins.values(), groupings, strict=True)
     levels = np.hstack([_factor_columns(design, own, Frame.of_cells(cells)) for own, cells in each])
     levels[0, groupings[0].count :] = 0  # one margin's levels add up to the constant
-    levels[varying.places] = found.effects
-    between = triangle_of(large_product(levels, found.root.T).T)
-    return varying.joined(between, indicators, found.effects)
+    levels[varying.places] = effects
+    return varying.joined(triangle_of(large_product(levels, root.T).T), left)
 
 
 def _has_cells(model: Model, count: int) -> bool:

@@ -55,6 +55,10 @@ class ModelOptions(FactorRequest):
     def is_generalized(self) -> bool:
         return self.family != "gaussian" or self.link not in (None, "identity")
 
+    @property
+    def cluster(self) -> str | None:
+        return self.vcov.cluster if isinstance(self.vcov, Clustered) else None
+
     def distribution(self) -> Family:
         power = self.variance_power
         return FAMILIES[self.family] if power is None else tweedie(power)
@@ -81,7 +85,7 @@ class ModelOptions(FactorRequest):
 
     def grouping_columns(self) -> list[str]:
         """The factors that are read with the model's rows, whether or not it holds them."""
-        return [self.vcov.cluster] if isinstance(self.vcov, Clustered) else []
+        return [] if self.cluster is None else [self.cluster]
 
     def named_covariates(self) -> list[str]:
         return self.covariates
@@ -95,7 +99,7 @@ class ModelOptions(FactorRequest):
 
     def encodes_rows(self) -> bool:
         """Whether the answer needs every column of the design on every row, and not just cells."""
-        return self.vcov != "classical" or self.is_generalized
+        return self.is_generalized or (self.vcov != "classical" and self.cluster is None)
 
     def formulas_to_fit(self) -> list[Formula]:
         return []
@@ -104,11 +108,8 @@ class ModelOptions(FactorRequest):
         return []
 
     def cost(self, data: Dataset) -> float:
-        factors, iterated = self.named_factors(), self.is_generalized
-        by_cells = not self.encodes_rows()
-        fits = (
-            seconds_to_fit(f, data, factors, by_cells, iterated) for f in self.formulas_to_fit()
-        )
+        how = self.named_factors(), not self.encodes_rows(), self.is_generalized, self.cluster
+        fits = (seconds_to_fit(formula, data, *how) for formula in self.formulas_to_fit())
         return super().cost(data) + sum(fits)
 
     @model_validator(mode="after")

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (has a BLAS of its own, which must be loaded to be limited)
+from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
 from estimable.core.arrays import Floats, stretches
@@ -22,7 +23,8 @@ _T = TypeVar("_T")
 _BLOCK_VALUES = 400_000
 _BLOCK_ROWS = (1_024, 65_536)
 _CHUNKS = 16
-_PRODUCT_ROWS = 192
+_PRODUCT_ROWS, _THREADED_PRODUCTS = 192, 10_000_000
+_WIDE, _SPARSE = 400, 0.02
 
 
 def row_blocks(n_rows: int, width: int, fewest: int = 0) -> list[slice]:
@@ -52,8 +54,15 @@ def reduce_blocks(
 
 
 def large_product(left: Floats, right: Floats) -> Floats:
+    """Codings, coefficients and the means of many levels are nearly all zeros, which it skips."""
+    width = left.shape[1]
+    if width > _WIDE and np.count_nonzero(used := left != 0) < _SPARSE * used.size:
+        places = np.divmod(np.flatnonzero(used), width)
+        return np.asarray(sparse.csr_array((left[places], places), left.shape) @ right)
+    if left.size * right.shape[1] < _THREADED_PRODUCTS:
+        return left @ right
     product = np.empty((len(left), right.shape[1]))
-    blocks = stretches(0, len(left), _PRODUCT_ROWS) or [slice(0, 0)]
+    blocks = stretches(0, len(left), _PRODUCT_ROWS)
     map_blocks(lambda rows: np.matmul(left[rows], right, out=product[rows]), blocks)
     return product
 

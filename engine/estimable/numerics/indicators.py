@@ -12,16 +12,29 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Cells
 from estimable.core.records import cached_property, record
 from estimable.numerics.blocks import reduce_blocks, row_blocks
-from estimable.numerics.triangle import TallMatrix, back_solve, well_conditioned_root
+from estimable.numerics.triangle import (
+    TallMatrix,
+    back_solve,
+    reduce_rows,
+    weighted,
+    well_conditioned_root,
+)
 
 _NO_DIRECTION = 1e-11  # of the squared length of a unit column
+_ROUGH_TOTALS = 100  # a long sum in one level rounds this much worse than a sum by BLAS
 
 
 class Projection(NamedTuple):
-    root: Floats
-    """(rank, levels): root'root is the indicators' weighted cross-product."""
     effects: Floats
     """(columns, levels): each column's coefficients on the indicators."""
+    left: Floats
+    """The triangle of what they leave of the columns."""
+
+
+class _Sums(NamedTuple):
+    totals: Floats
+    """(columns, levels): each column's weighted sum in each level."""
+    gram: Floats
 
 
 @record
@@ -35,18 +48,60 @@ class Indicators:
     def n_rows(self) -> int:
         return len(self.groupings[0].codes)
 
-    def totals(self, columns: TallMatrix, width: int) -> Floats:
-        """(width, levels): each column's weighted sum in each level."""
+    def means(self, columns: TallMatrix, width: int) -> tuple[Floats, Projection]:
+        """For one grouping, with its levels' weights. The first column is the constant."""
+        totals, gram = self._sums(columns, width)
+        sums, means = _Sums(totals[1:], gram[1:, 1:]), np.nan_to_num(totals[1:] / totals[0])
+        if (left := self._by_difference(sums, means)) is None:
+            left = self._by_rows(lambda rows: columns(rows)[1:], means)
+        return totals[0], Projection(means, left)
 
+    def project(self, columns: TallMatrix, width: int) -> tuple[Floats, Projection] | None:
+        """With a root, (rank, levels), of the indicators' cross-product.
+
+        None if the groupings are so loosely linked that it loses digits.
+        """
+        counts = self._gram(None if self.weights is None else np.sign(self.weights))
+        kept, spans = _independent(counts)
+        gram = counts if self.weights is None else self._gram(self.weights)
+        if not len(kept) or (root := well_conditioned_root(gram[kept][:, kept])) is None:
+            return None
+
+        def solved(sums: _Sums) -> Floats:
+            effects = np.zeros((width, len(gram)))
+            effects[:, kept] = back_solve(root, back_solve(root, sums.totals.T[kept], True)).T
+            return effects
+
+        effects = solved(sums := self._sums(columns, width))
+        if (left := self._by_difference(sums, effects)) is None:
+            effects += solved(self._sums(self._less(columns, effects), width))  # their rounding
+            left = self._by_rows(columns, effects)
+        whole = np.empty((len(kept), len(gram)))
+        whole[:, kept], whole[:, np.setdiff1d(np.arange(len(gram)), kept)] = root, root @ spans
+        return whole, Projection(effects, left)
+
+    def _sums(self, columns: TallMatrix, width: int) -> _Sums:
         def of_block(rows: slice) -> Floats:
-            block = columns(rows) if self.weights is None else columns(rows) * self.weights[rows]
+            plain = columns(rows)
+            block = plain if self.weights is None else plain * self.weights[rows]
             sums = [[np.bincount(g.codes[rows], c, g.count) for c in block] for g in self.groupings]
-            return np.hstack(sums, dtype=np.float64)
+            return np.hstack([*sums, np.dot(block, plain.T)], dtype=np.float64)
 
-        total: Floats = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, width))
-        return total
+        both = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, width))
+        return _Sums(both[:, :-width], both[:, -width:])
 
-    def less(self, columns: TallMatrix, effects: Floats) -> TallMatrix:
+    def _by_difference(self, sums: _Sums, effects: Floats) -> Floats | None:
+        """It spares a long pass over the rows, unless the effects leave too little to tell."""
+        if len(row_blocks(self.n_rows, len(effects))) == 1:
+            return None
+        left = sums.gram - effects @ sums.totals.T
+        return well_conditioned_root(left, _ROUGH_TOTALS * sums.gram.diagonal())
+
+    def _by_rows(self, columns: TallMatrix, effects: Floats) -> Floats:
+        deviations = weighted(self._less(columns, effects), self.weights)
+        return reduce_rows(deviations, self.n_rows, len(effects))
+
+    def _less(self, columns: TallMatrix, effects: Floats) -> TallMatrix:
         """The columns without the effects of each row's levels."""
 
         def deviations(rows: slice) -> Floats:
@@ -56,21 +111,6 @@ class Indicators:
             return block
 
         return deviations
-
-    def project(self, columns: TallMatrix, width: int) -> Projection | None:
-        """None if the groupings are so loosely linked that the cross-product loses digits."""
-        counts = self._gram(None if self.weights is None else np.sign(self.weights))
-        kept, spans = _independent(counts)
-        gram = counts if self.weights is None else self._gram(self.weights)
-        if not len(kept) or (root := well_conditioned_root(gram[np.ix_(kept, kept)])) is None:
-            return None
-        effects = np.zeros((width, len(gram)))
-        for _ in range(2):  # the second round takes out the rounding of the first
-            totals = self.totals(self.less(columns, effects) if effects.any() else columns, width)
-            effects[:, kept] += back_solve(root, back_solve(root, totals.T[kept], True)).T
-        whole = np.empty((len(kept), len(gram)))
-        whole[:, kept], whole[:, np.setdiff1d(np.arange(len(gram)), kept)] = root, root @ spans
-        return Projection(whole, effects)
 
     @cached_property
     def _places(self) -> list[slice]:

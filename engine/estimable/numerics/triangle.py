@@ -52,13 +52,15 @@ def _from_diagonal(matrix: Floats) -> Floats | None:
     shares_rows = len(rows) + len(others) > n_rows
     if shares_rows or not np.isfinite(matrix).all():
         return None
-    diagonal, columns = np.zeros((width, width), order="F"), np.zeros((width, len(full)))
-    diagonal[lone, lone] = matrix[rows, lone]
-    columns[np.append(lone, full)[:n_rows]] = matrix[:, full][np.append(rows, others)]
-    places = np.equal.outer(np.arange(width), full).astype(np.float64)
-    basis = np.eye(width, order="F")
-    updated = qr_update(basis, diagonal, columns, places, overwrite_qruv=True, check_finite=False)
-    return np.asarray(updated[1])
+    triangle, columns = np.zeros((width, width)), np.zeros((len(full), width))
+    triangle[lone, lone] = matrix[rows, lone]
+    columns[:, np.append(lone, full)[:n_rows]] = matrix[:, full][np.append(rows, others)].T
+    places = np.equal.outer(full, np.arange(width)).astype(np.float64)
+    factors = np.eye(width, order="F"), triangle
+    # One at a time, since only then may the rows that are rotated lie together in memory.
+    for column, place in zip(columns, places, strict=True):
+        factors = qr_update(*factors, column, place, overwrite_qruv=True, check_finite=False)
+    return factors[1]
 
 
 def with_rows(triangle: Floats, rows: Floats) -> Floats:
@@ -88,9 +90,12 @@ def weighted(columns: TallMatrix, weights: Floats | None) -> TallMatrix:
     return scaled
 
 
-def well_conditioned_root(gram: Floats) -> Floats | None:
-    """The Cholesky factor of a cross-product, unless it would lose too many digits."""
-    scale = np.sqrt(np.diag(gram))
+def well_conditioned_root(gram: Floats, squares: Floats | None = None) -> Floats | None:
+    """The Cholesky factor of a cross-product, unless it would lose too many digits.
+
+    If it is a difference, its rounding goes by the larger `squares`, and not by its diagonal.
+    """
+    scale = np.sqrt(gram.diagonal() if squares is None else squares)
     if not (np.isfinite(scale).all() and scale.all()):
         return None
     scaled, failed = lapack.dpotrf(gram / np.outer(scale, scale), clean=True)
