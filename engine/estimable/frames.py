@@ -55,10 +55,7 @@ def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fie
         raise Refusal(
             "not_found", f"There is no analysis {quote(name)}. {suggestion(name, CATALOG)}"
         )
-    for key, value in fields.items():
-        if isinstance(value, pd.DataFrame):
-            fields[key] = Source.holding(dataset_of(value))
-    request_type = CATALOG[name].request_type
+    fields, request_type = _with_sources(fields), CATALOG[name].request_type
     try:
         request = request_type.model_validate(fields)
     except ValidationError as error:
@@ -71,6 +68,18 @@ def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fie
     elif not isinstance(data, Dataset) or (data is NO_DATA and CATALOG[name].takes_data):
         raise Refusal("invalid_request", "Give the data as a pandas frame, after the name.")
     return Answer(CATALOG[name].run(request, data))
+
+
+def _with_sources(value: Any) -> Any:
+    """In place of frames, in a report's sections too."""
+    match value:
+        case pd.DataFrame():
+            return Source.holding(dataset_of(value))
+        case dict():
+            return {key: _with_sources(own) for key, own in value.items()}
+        case [dict(), *_]:
+            return list(map(_with_sources, value))
+    return value
 
 
 def dataset_of(frame: pd.DataFrame) -> Dataset:

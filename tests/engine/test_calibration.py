@@ -129,3 +129,14 @@ def test_rounding_is_no_lack_of_fit(replicates):
     frame = pd.DataFrame({"x": x, "y": 100 + 1.5 * x + 1e-11 * errors.ravel()})
     answer = analyse("calibration", frame, response="y", concentration="x")
     assert answer["tests"].p_value[0] > 0.99
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_curve_without_a_slope_at_zero_is_flagged_by_its_signal(sign):
+    x = np.repeat([10.0, 15, 20, 25, 30], 2)
+    noise = np.tile([0.02, -0.02], 5)
+    readings = sign * np.array([4, 0.15, 0.03])  # 3.3 and 10 times s are 0.079 and 0.24
+    answer = calibrate(sign * (0.01 * x**2 + 1e-3 * x + noise), *readings, x=x, degree=2)
+    assert answer["limits"].lod.item() > 20
+    assert answer["unknowns"].flag.tolist() == ["in_range", "below_loq", "below_lod"]
+    assert "curved_at_limits" in codes(answer)

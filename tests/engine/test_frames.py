@@ -167,3 +167,10 @@ def test_data_that_are_no_frame_are_refused(data):
 def test_an_arrow_column_of_lists_is_refused():
     with pytest.raises(Refusal, match="row 1"):
         regress(pd.arrays.ArrowExtensionArray(pa.array([[1, 2]] * 6)))
+
+
+def test_a_section_of_a_report_takes_a_frame():
+    data, new = pd.DataFrame({"y": Y, "x": X}), {"new_data": pd.DataFrame({"x": [3, 5]})}
+    report = analyse("report", data, formula="y ~ x", sections=[{"analysis": "predict"} | new])
+    alone = analyse("predict", data, formula="y ~ x", **new)
+    pd.testing.assert_frame_equal(report.sections[0]["predictions"], alone["predictions"])

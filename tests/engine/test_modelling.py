@@ -264,3 +264,26 @@ def test_requests_that_differ_in_a_factors_options_share_no_design():
     for own, scores in (first, [1, 3, 4]), (last, [0, 1, 3]):
         assert slope(own, **options) == slope(data, coding="polynomial", scores=scores)
     assert slope(first, **options) != slope(last, **options)
+
+
+@pytest.mark.parametrize("criterion", ["aic", "bic"])
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "inverse_gaussian"])
+def test_the_units_of_precision_weights_choose_no_term(family, criterion):
+    data = sample().assign(y=lambda d: d.y + 1, w=lambda d: d.w / d.w.mean())
+    fields = {"family": family, "link": "log", "weights": "w", "criterion": criterion}
+    answers = [
+        analyse("select", data.assign(w=data.w * unit), formula="y ~ a + x + z + u + b", **fields)
+        for unit in (1, 1e-3, 1e3)
+    ]
+    assert len({tuple(answer["steps"].formula) for answer in answers}) == 1
+    assert (np.diff(answers[0]["steps"].aic) < 0).all() or criterion == "bic"
+    noted = ["weighted_likelihood" in codes(answer) for answer in answers]
+    assert noted == [False, family != "gaussian", family != "gaussian"]
+
+
+def test_a_table_of_outcomes_has_the_criteria_of_its_rows():
+    rows, fields = sample(), {"formulas": ["a ~ 1", "a ~ b"], "family": "multinomial"}
+    table = rows.groupby(["a", "b"]).size().reset_index(name="count")
+    of_table = analyse("compare", table, weights="count", **fields)["comparison"]
+    of_rows = analyse("compare", rows, **fields)["comparison"]
+    assert_allclose(of_table[["aic", "bic"]], of_rows[["aic", "bic"]], rtol=1e-12)

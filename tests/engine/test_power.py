@@ -13,6 +13,7 @@ from estimable.analyses.power_simulation import SimulationRequest, experiment_of
 from estimable.core.context import Context, Host
 from estimable.core.source import Source
 from estimable.inference.power.grouped import Refitted, Stratified
+from estimable.inference.power.layout import planned_model
 
 TESTS = [
     {"test": "z"},
@@ -316,3 +317,26 @@ def test_what_cannot_be_simulated_is_refused(fields, words):
 def test_a_power_below_alpha_is_reached_at_once_even_against_the_alternative():
     answer = analyse("power", test="z", alpha=0.9, alternative="less", effect_size=0.2, power=0.01)
     assert answer["result"].n.tolist() == [2]
+
+
+@pytest.mark.parametrize(("arms", "sites", "each"), [(2, 4, 6), (3, 6, 8), (4, 5, 7), (3, 4, 5)])
+def test_nested_groups_are_shared_evenly_among_arms_and_parents(arms, sites, each):
+    subjects = {"count": arms * each, "sd": 1, "within": []}
+    study = SimulationRequest(
+        formula="y ~ a",
+        cells=[{"a": f"a{i}", "n": 60 * each, "mean": 0, "sd": 1} for i in range(arms)],
+        random={"site": {"count": sites, "sd": 1}, "site:subject": subjects},
+    )
+    frame = planned_model(study, Context()).frame
+    rows = pd.DataFrame({name: factor.codes for name, factor in frame.factors.items()})
+    assert rows.groupby("a").subject.nunique().tolist() == [each] * arms
+    assert np.ptp(rows.groupby("site").subject.nunique()) <= 1
+
+
+def test_cell_means_for_one_term_are_noted():
+    def noted(means):
+        answer = analyse("power", test="anova", groups=6, df=2, means=means, sd=3, n=5)
+        return [note.code for note in answer.notes]
+
+    assert noted([0, 1, 2]) == []
+    assert noted([0, 1, 2, 3, 4, 5]) == ["means_as_effects"]

@@ -259,3 +259,12 @@ def test_a_level_without_a_mean_is_named():
     columns = {"arm": list("abc") * 8, "y": [0, 1, 0, 0, 0, 1] * 4}
     text = " ".join(run("report", columns, formula="y ~ arm", family="binomial").summary)
     assert "cannot be estimated for arm = a;" in text
+
+
+def test_a_slope_under_a_falling_link_names_its_scale():
+    def sentence(**link):
+        summary = report(formula="y ~ x", family="gamma", **link).summary
+        return next(own for own in summary if "coefficient of x" in own)
+
+    assert "falls as the mean rises" in sentence()
+    assert "falls as the mean rises" not in sentence(link="log")

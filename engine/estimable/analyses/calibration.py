@@ -130,13 +130,28 @@ class _Curve:
         slope: Floats = self.coefficients[1] + 2 * self.coefficients[2] * x
         return slope
 
+    def is_straight_to(self, x: float) -> bool:
+        """Whether the slope at zero, from which the limits come, accounts for most of the rise."""
+        _, b, c = self.coefficients
+        return not abs(c) * x > abs(b)
+
+    def rise(self, x: Floats) -> Floats:
+        """Of the signal above a blank's, in units of the slope at zero."""
+        _, b, c = self.coefficients
+        rise: Floats = self._side * (b + c * x) * x / abs(b)
+        return rise
+
+    @cached_property
+    def _side(self) -> float:
+        """The sign of the slope among the standards."""
+        return float(np.copysign(1, self.slope(self.standards.mean(keepdims=True))[0]))
+
     def invert(self, y: Floats) -> Floats:
         """On the standards' side of the vertex, by the form of the root that does not cancel."""
         a, b, c = self.coefficients
         if c:
-            side = np.copysign(1, self.slope(self.standards.mean(keepdims=True)))
-            root = side * np.sqrt(b * b + 4 * c * (y - a))
-            x: Floats = 2 * (y - a) / (b + root) if side * b > 0 else (root - b) / (2 * c)
+            root = self._side * np.sqrt(b * b + 4 * c * (y - a))
+            x: Floats = 2 * (y - a) / (b + root) if self._side * b > 0 else (root - b) / (2 * c)
         else:
             x = (y - a) / b
         x[np.isinf(x)] = nan
@@ -232,7 +247,14 @@ def _limit_unit(curve: _Curve, context: Context) -> tuple[float, str | None]:
         return nan, None
     if not (slope := curve.coefficients[1]):
         context.note("not_estimable", "The curve is flat at zero, so it has no limits.")
-    return float(sigma / np.abs(slope)), source
+    unit = float(sigma / np.abs(slope))
+    if slope and not curve.is_straight_to(_QUANTITATION * unit):
+        context.note(
+            "curved_at_limits",
+            "`lod` and `loq` come from the slope at zero, but the curve is far from straight below "
+            "them, so they are unreliable. Add standards near zero. Flags go by the signal itself.",
+        )
+    return unit, source
 
 
 def _concentrations(
@@ -262,21 +284,23 @@ def _concentrations(
     ]:
         if found := names[outside].tolist():
             context.note("extrapolation", f"{where}: {listing(found)}. {advice} standards.")
+    levels = x if curve.is_straight_to(_QUANTITATION * unit) else curve.rise(x)
     return Concentrations(
         name=names.tolist(),
         readings=counts,
-        flag=[_flag(own, unit, low, high) for own in x.tolist()],
+        flag=[_flag(*own, unit, low, high) for own in zip(x, levels, strict=True)],
         **Estimates(x, errors, curve.fit.df_residual).columns(confidence),
     )
 
 
-def _flag(x: float, unit: float, low: float, high: float) -> str | None:
-    """The first that applies."""
-    bounds = {"below_lod": _DETECTION * unit, "below_loq": _QUANTITATION * unit, "below_range": low}
-    for flag, bound in bounds.items():
-        if x < bound < inf:
+def _flag(x: float, level: float, unit: float, low: float, high: float) -> str | None:
+    """The first that applies. `level` is what the limits are compared with."""
+    for flag, multiple in ("below_lod", _DETECTION), ("below_loq", _QUANTITATION):
+        if level < multiple * unit < inf:
             return flag
-    return None if isnan(x) else "above_range" if x > high else "in_range"
+    if isnan(x):
+        return None
+    return "below_range" if x < low else "above_range" if x > high else "in_range"
 
 
 def _note_unreached(names: list[str], context: Context) -> None:

@@ -14,7 +14,7 @@ from estimable.design.formula import Formula, read_formula
 from estimable.inference.terms import note_untestable
 from estimable.models.binding import bind
 from estimable.models.fit import Fit, Test
-from estimable.models.fitting import fit_model, remarked
+from estimable.models.fitting import fit_model, note_weight_unit, remarked
 from estimable.models.nesting import plainly_nested, random_terms_nested, restriction
 from estimable.models.request import ModelOptions, with_response
 
@@ -80,6 +80,7 @@ def compare(request: CompareRequest, data: Dataset, context: Context) -> Compare
     models = bind(options, request.formulas_to_fit(), data, context)
     fits = [remarked(fit_model(model), context) for model in models]
     largest = max(fits, key=lambda fit: (bool(fit.model.random), fit.parameters))
+    note_weight_unit(largest, context)
     tests = [None, *(_test(i, *pair, largest, context) for i, pair in enumerate(pairwise(fits), 1))]
     rows = []
     for number, (formula, fit, test) in enumerate(

@@ -242,6 +242,13 @@ def power(request: PowerRequest, data: Dataset, context: Context) -> PowerTables
             raw = unit and effect * unit if request.difference is None else request.difference
             rows.append((method, point, n, total, enrolled, reached, effect, raw, test.alpha))
     plans = Plans.of_rows(rows)
+    if request.means and request.df and request.df < len(request.means) - 1:
+        context.note(
+            "means_as_effects",
+            "All differences among `means` count as the effect of this one term. If they hold "
+            "other terms' effects too, as cell means do, the power is too high: subtract those "
+            "effects, or use power-simulation.",
+        )
     if request.plots:
         per_group = request.test in ("two_sample_t", "anova", "contrast") and not request.ratio
         context.plots["power"] = power_curve(test, plans, "n per group" if per_group else "n")

@@ -17,7 +17,7 @@ from estimable.inference.coefficients import Coefficients, coefficient_table
 from estimable.inference.terms import UNTESTABLE
 from estimable.models.binding import bind
 from estimable.models.fit import Fit, Move
-from estimable.models.fitting import fit_model, remarked
+from estimable.models.fitting import fit_model, note_weight_unit, remarked
 from estimable.models.request import ModelRequest
 from estimable.models.summaries import FitSummary, information_criteria
 
@@ -114,6 +114,7 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
     for code, message in passing.items():
         if all(note.code != code for note in context.notes):
             context.note(code, message)
+    note_weight_unit(final, context)
     context.note(
         "post_selection",
         "The data chose these terms, so their p-values are too small, their intervals too narrow "
@@ -209,9 +210,10 @@ def _by_criterion(
     moves: dict[Term, Move], kept: Sequence[Term], fit: Fit, request: SelectRequest
 ) -> Term | None:
     name: Literal["aic", "bic"] = "bic" if request.criterion == "bic" else "aic"
-    now, changes = fit.criteria()[name], {}
+    changes = {}
     for term, move in moves.items():
-        change = information_criteria(move.log_likelihood, move.parameters, fit.model.n)[name] - now
+        gain = (move.log_likelihood - fit.log_likelihood) / fit.weight_unit
+        change = information_criteria(gain, move.parameters - fit.parameters, fit.cases)[name]
         if (term in kept and not move.test.df) or (term not in kept and _explains_all(move)):
             change = -inf
         if change < -_TIE:

@@ -51,6 +51,8 @@ class Family(NamedTuple):
     """Whether y itself may lie at the ends of that range."""
     known_dispersion: bool = False
     extra_parameters: int = 1
+    repeats_rows: bool = False
+    """Whether R's log-likelihood takes a weight for so many rows, and not for a precision."""
     canonical: Link | None = None
     """The link whose slope is the variance, which spares some arithmetic."""
     log_curvature: Callable[[Floats, Floats], Floats] | None = None
@@ -157,6 +159,7 @@ FAMILIES: dict[FamilyName, Family] = {
         lambda y, mu: 2 * ((y - mu) / mu - np.log(y / mu)),
         _gamma_likelihood,
         reaches_bounds=False,
+        repeats_rows=True,
         log_curvature=np.divide,
     ),
     "inverse_gaussian": Family(
@@ -165,6 +168,7 @@ FAMILIES: dict[FamilyName, Family] = {
         lambda y, mu: (y / mu - 1) ** 2 / y,
         _inverse_gaussian_likelihood,
         reaches_bounds=False,
+        repeats_rows=True,
     ),
     "tweedie": _POISSON._replace(links=_POWER_LINKS),
 }

@@ -207,8 +207,18 @@ class Fit(ABC):
         """Of one new observation about its mean, where prediction intervals are defined."""
         return None
 
+    @property
+    def cases(self) -> float:
+        """BIC's n."""
+        return self.model.n
+
+    @property
+    def weight_unit(self) -> float:
+        """A factor in the log-likelihood that only the units of the weights have put there."""
+        return 1.0
+
     def criteria(self) -> Criteria:
-        return information_criteria(self.log_likelihood, self.parameters, self.model.n)
+        return information_criteria(self.log_likelihood, self.parameters, self.cases)
 
     def remark(self, context: Context) -> None:
         """Note what a reader must know of this fit, whatever was asked of it."""

@@ -1,6 +1,7 @@
 """From a request to a fit of the kind that it describes."""
 
 from dataclasses import replace
+from math import isclose
 
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
@@ -71,4 +72,15 @@ def note_aliased(fit: Fit, context: Context) -> None:
             "aliased",
             f"The data cannot tell {listing(aliased)} from earlier columns of the model. These "
             "coefficients are null, and the others are those of the model without them.",
+        )
+
+
+def note_weight_unit(fit: Fit, context: Context) -> None:
+    """For answers in which models are set side by side."""
+    if not isclose(fit.weight_unit, 1, rel_tol=1e-3):
+        context.note(
+            "weighted_likelihood",
+            "As in R, this family's log-likelihood, AIC and BIC count a row as often as its weight "
+            "says. Unless the weights count rows, compare models by these figures only after "
+            f"dividing the weights by their mean, {fit.weight_unit:.6g}, as `select` does itself.",
         )

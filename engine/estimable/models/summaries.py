@@ -93,7 +93,7 @@ class Criteria(TypedDict):
     bic: float
 
 
-def information_criteria(log_likelihood: float, parameters: int, n: int) -> Criteria:
+def information_criteria(log_likelihood: float, parameters: int, n: float) -> Criteria:
     return {
         "log_likelihood": log_likelihood,
         "aic": 2 * parameters - 2 * log_likelihood,

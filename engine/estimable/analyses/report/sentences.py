@@ -149,7 +149,8 @@ def _regression(
         ratio = phrases.figure(row, "ratio", request) if is_known(row["ratio"]) else None
         also = f", and its {phrases.ratio_name(fit)} {ratio}" if ratio else ""
         found = phrases.estimate(row, request, also=also, method=method)
-        yield f"the coefficient of {name} {found}"
+        scale = " on the link's scale, which falls as the mean rises," * fit.link.is_falling
+        yield f"the coefficient of {name}{scale} {found}"
     yield from phrases.rest(len(rows) - _MOST_ITEMS, "coefficient")
     for row in _rows(result, "fit"):
         if is_known(row["r_squared"]) and any(term.predictors for term in fit.design.terms):

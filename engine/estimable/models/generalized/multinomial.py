@@ -181,6 +181,10 @@ class MultinomialFit(LikelihoodFit):
         return self.rank
 
     @property
+    def cases(self) -> float:
+        return self.model.n if self.model.weights is None else float(self.model.weights.sum())
+
+    @property
     def log_likelihood(self) -> float:
         return -self.deviance / 2
 

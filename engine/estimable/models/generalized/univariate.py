@@ -46,6 +46,11 @@ class GeneralizedFit(LikelihoodFit):
         return self.rank + self.likelihood.family.extra_parameters
 
     @cached_property
+    def weight_unit(self) -> float:
+        weights, repeats = self.model.weights, self.likelihood.family.repeats_rows
+        return float(weights.mean()) if repeats and weights is not None else 1.0
+
+    @cached_property
     def deviance(self) -> float:
         if isinstance(self.likelihood, Firth):
             return float(self._rows.deviance.sum())
