@@ -114,7 +114,7 @@ def openapi() -> None:
     """Print the OpenAPI schema."""
     from estimable_app.application import create_app
 
-    typer.echo(json.dumps(create_app().openapi(), indent=1))
+    typer.echo(json.dumps(create_app(_settings()).openapi(), indent=1))
 
 
 @command.command()
@@ -128,19 +128,20 @@ def validate() -> None:
 
 
 def _prepare(settings: Settings) -> None:
+    os.umask(0o077)  # or other users of the machine could read what the keys guard
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         TemporaryFile(dir=settings.data_dir).close()
     except OSError as error:
         _refuse(f"ESTIMABLE_DATA_DIR: cannot write to {settings.data_dir}: {error.strerror}")
     start_logging(settings.log_level)
+    log = logging.getLogger(__name__)
     known = [f"ESTIMABLE_{name.upper()}" for name in Settings.model_fields]
     for name in os.environ:
         # No refusal: Kubernetes sets such names for a service called estimable.
         if name.startswith("ESTIMABLE_") and name.upper() not in known:
-            logging.getLogger(__name__).warning(
-                "%s is no setting. %s", name, suggestion(name, known)
-            )
+            log.warning("%s is no setting. %s", name, suggestion(name, known))
+    log.info("The data folder is %s.", settings.data_dir.resolve())
 
 
 def _share_one_heap() -> None:

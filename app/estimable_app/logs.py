@@ -33,7 +33,8 @@ def write(level: str, message: str, fields: dict[str, Any]) -> None:
 def start_logging(level: str) -> None:
     """For a whole process: its libraries, its warnings, and what nothing catches."""
     logging.basicConfig(level=logging.WARNING, handlers=[_Lines()], force=True)
-    logging.getLogger("uvicorn").setLevel(level.upper())
+    for name in "uvicorn", "estimable_app":
+        logging.getLogger(name).setLevel(level.upper())
     logging.getLogger("dbos").addHandler(logging.NullHandler())  # or it adds a handler of its own
     warnings.showwarning = _on_warning
     sys.excepthook = lambda _, error, __: _log.error("The process failed.", exc_info=error)

@@ -67,5 +67,5 @@ def _check(store: Store, jobs: Jobs) -> None:
         raise Overloaded(detail) from None
     if store.settings.s3_url:
         store.backend.children()
-    if store.settings.database_url:  # SQLite is a file in the folder
+    if store.settings.database_url or jobs.has_tried:  # SQLite's is not worth waiting for at first
         jobs.ledger.counts()

@@ -16,7 +16,7 @@ from estimable.core.source import Source
 from estimable_app.access import OWNER
 from estimable_app.reading.options import ReadOptions
 from estimable_app.reading.parser_process import sheet_named
-from estimable_app.storage.disk import room_on_disk
+from estimable_app.storage.disk import writing_to_disk
 from estimable_app.storage.layout import FILE, Manifest, StoredTable
 from estimable_app.storage.store import DEFAULT_OWNER, Store
 
@@ -87,7 +87,7 @@ class Sources:
         from estimable_app.storage.opened import open_file
         from estimable_app.storage.writer import write_file
 
-        with room_on_disk(), ExitStack() as afterwards:
+        with writing_to_disk(), ExitStack() as afterwards:
 
             @cache
             def folder() -> Path:

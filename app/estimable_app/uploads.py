@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 from anyio import from_thread, to_process
-from pydantic import Field
+from pydantic import Field, field_validator
 from starlette.requests import Request
 
 from estimable.core.errors import Refusal
@@ -46,6 +46,13 @@ class UploadFields(Fields):
     read: ReadOptions = ReadOptions()
     expires_in: float | None = Field(None, gt=0, le=10**10)
     """Seconds until the data set is deleted. Default: never."""
+
+    @field_validator("expires_in", mode="before")
+    @classmethod
+    def _is_no_switch(cls, seconds: Any) -> Any:
+        if isinstance(seconds, bool):  # true would count as one second
+            raise ValueError("give a number of seconds, or null")
+        return seconds
 
 
 class InlineUpload(UploadFields):

@@ -81,3 +81,11 @@ def test_a_queued_request_lets_go_of_its_body_and_a_plain_one_of_its_job(
         assert sent.result().json()["analysis"] == "anova"
     assert client.get(f"/v1/jobs/{job['id']}").status_code == (200 if headers else 404)
     assert (tmp_path / "data/jobs" / job["id"]).exists() == bool(headers)
+
+
+@pytest.mark.parametrize("kept", [0, 50, -1])
+def test_a_result_that_is_cut_short_is_refused(idle, tmp_path, kept):
+    id = succeeded(client := idle())
+    result = tmp_path / "data/jobs" / id / "output/result"
+    result.write_bytes(result.read_bytes()[:kept])
+    assert client.get(f"/v1/jobs/{id}/result").json()["code"] == "unreadable_file"

@@ -1,7 +1,10 @@
 """Stored data sets whose files have been damaged."""
 
+import errno
+
 import pytest
 
+from estimable_app.storage import store
 from service.files import WELLS, assert_refused, stored
 
 MODEL = {"formula": "nitrate ~ well"}
@@ -82,3 +85,30 @@ def test_a_part_that_a_bucket_has_lost(serve, s3_url, tmp_path):
     service.app.state.store.backend._store.delete(f"default/{id}/columns.json")
     assert_damaged(service.get(f"/v1/datasets/{id}"), id, "columns.json")
     assert_listed_until_deleted(service, id)
+
+
+@pytest.mark.parametrize("damage", ["missing", "a folder"])
+def test_the_sweep_keeps_a_folder_without_its_manifest(
+    serve, tmp_path, caplog, monkeypatch, damage
+):
+    monkeypatch.setattr(store, "ABANDONED_SECONDS", -1)
+    service, id = damaged(serve, tmp_path, "manifest.json", damage)
+    service.app.state.store.sweep()
+    original = tmp_path / "data/datasets/default" / id / "file"
+    assert original.read_bytes() == WELLS
+    assert f"{id} is damaged" in caplog.text
+    other = stored(service, WELLS)["id"]
+    assert service.delete(f"/v1/datasets/{id}").status_code == 204
+    assert not original.exists()
+    assert_listed_until_deleted(service, other)
+
+
+def test_a_folder_that_may_not_be_written_is_named(serve, monkeypatch, caplog):
+    def deny(*_):
+        raise PermissionError(errno.EACCES, "Permission denied", "datasets/default")
+
+    id = stored(service := serve(), WELLS)["id"]
+    monkeypatch.setattr("pathlib.Path.rename", deny)
+    for reply in service.post("/v1/datasets", content=WELLS), service.delete(f"/v1/datasets/{id}"):
+        assert_refused(reply, "overloaded", "ESTIMABLE_DATA_DIR")
+    assert "datasets/default" in caplog.text

@@ -185,6 +185,11 @@ def test_inline_sources_are_stored_with_their_meaning(client, source):
         )
 
 
+def test_true_is_no_lifetime(client):
+    reply = client.post("/v1/datasets", json={"data": {"columns": {"y": [1]}}, "expires_in": True})
+    assert_refused(reply, "invalid_request", "number of seconds")
+
+
 def test_a_raw_body_takes_its_fields_from_the_query(client):
     query = {"read": json.dumps({"rows": 3}), "expires_in": 60}
     reply = client.post("/v1/datasets", content=WELLS, params=query)

@@ -69,6 +69,9 @@ def test_the_log_traces_a_fault_and_holds_no_value_or_key(tmp_path):
     assert "hush" not in log.read_text() + failed.text
     lines = [json.loads(line) for line in log.read_text().splitlines()]
     assert "Did you mean 'ESTIMABLE_API_KEYS'" in lines[0]["message"]
+    assert lines[1]["message"] == f"The data folder is {tmp_path / 'data'}."
+    stored = list((tmp_path / "data/datasets").rglob("*"))
+    assert stored and not any(path.stat().st_mode & 0o077 for path in stored)
     assert (failed.status_code, failed.json()["code"]) == (500, "internal_error")
     assert failed.headers["content-type"] == "application/problem+json"
     for reply in (refused, failed):
@@ -122,6 +125,15 @@ def test_it_is_not_ready_without_its_folder_or_its_database(serve, tmp_path):
     assert 'estimable_jobs{status="queued"} NaN' in client.get("/metrics").text
 
 
+def test_it_is_not_ready_with_a_damaged_database(serve, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/jobs.sqlite").write_bytes(b"no database" * 99)
+    client = serve()
+    assert client.get("/v1/jobs").json()["code"] == "overloaded"
+    assert client.get("/readyz").status_code == 503
+    assert 'estimable_jobs{status="queued"} NaN' in client.get("/metrics").text
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -129,6 +141,9 @@ def test_it_is_not_ready_without_its_folder_or_its_database(serve, tmp_path):
         ("WORKERS", "-1"),
         ("LOG_LEVEL", "loud"),
         ("DATABASE_URL", "mysql://ann:hush@host"),
+        ("DATABASE_URL", "postgresql://ann:pass@host:hush/name"),
+        ("DATA_DIR", "~/data"),
+        ("DATA_DIR", '"/data"'),
         ("CORS_ORIGINS", "*"),
         ("DATA_DIR", f"{__file__}/data"),
     ],

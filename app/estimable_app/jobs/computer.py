@@ -25,7 +25,7 @@ from estimable_app.problems import problem_of
 from estimable_app.renderings import Rendering
 from estimable_app.settings import Settings
 from estimable_app.sources import Sources
-from estimable_app.storage.disk import room_on_disk
+from estimable_app.storage.disk import writing_to_disk
 from estimable_app.storage.store import Store
 from estimable_app.submissions import Mapper, prepare
 from estimable_app.warm_processes import WarmProcesses
@@ -61,7 +61,7 @@ class _Teller:
 
 def perform(task: Task, files: JobFiles, store: Store, advance: mappers.Advance) -> Outcome:
     try:
-        with room_on_disk():
+        with writing_to_disk():
             return _perform(task, files, store, advance)
     except Refusal as refusal:
         problem = problem_of(refusal)

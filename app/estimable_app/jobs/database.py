@@ -138,7 +138,8 @@ def reaching() -> Iterator[None]:
         yield
     except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
         is_passing = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
-        if not (is_passing or getattr(error, "connection_invalidated", False)):
+        is_damaged = type(error) is sa.exc.DatabaseError  # a faulty statement raises a subclass
+        if not (is_passing or is_damaged or getattr(error, "connection_invalidated", False)):
             raise
         _log.error("The job database failed: %s", getattr(error, "orig", error))
         detail = "The job database does not answer. Try again; the service's log has the cause."

@@ -23,7 +23,7 @@ from estimable.core.errors import Refusal
 from estimable_app.errors import Overloaded
 from estimable_app.jobs.records import ACTIVE, Status
 from estimable_app.settings import Settings
-from estimable_app.storage.disk import room_on_disk
+from estimable_app.storage.disk import writing_to_disk
 from estimable_app.storage.ids import birth_of
 from estimable_app.storage.store import ABANDONED_SECONDS, Store
 
@@ -53,7 +53,7 @@ class JobFiles:
         about = {"format_version": FORMAT_VERSION, "query": query, "file": body.file is not None}
         about["file_name"] = body.file_name
         parts = {"job.json": orjson.dumps(about), "request": body.json, "file": body.file}
-        with room_on_disk():
+        with writing_to_disk():
             for name, content in parts.items():
                 if content is not None:
                     self.store.backend.write(f"{job}/input", name, content)

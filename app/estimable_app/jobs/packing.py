@@ -33,10 +33,15 @@ def pack_answer(answer: Answer) -> bytes:
 
 
 def unpack_answer(content: bytes) -> Answer:
-    unpacker = _Unpacker(content)
-    document = unpacker.document
+    try:
+        unpacker = _Unpacker(content)
+        document = unpacker.document
+        result = unpacker.result(document["result"])
+    except (ValueError, TypeError):  # numpy raises either for an array that is cut short
+        detail = "The stored result is damaged. Restore it from a backup, or submit the job again."
+        raise Refusal("unreadable_file", detail) from None
     provenance = Provenance.model_construct(**document["provenance"])
-    return Answer(unpacker.result(document["result"]), provenance, document.get("file_name"))
+    return Answer(result, provenance, document.get("file_name"))
 
 
 def pack_parts(parts: Sequence[Any], count: int) -> bytes:

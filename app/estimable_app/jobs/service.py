@@ -31,6 +31,8 @@ class Jobs:
         self.files = JobFiles(settings)
         self.is_closing: Callable[[], bool] = lambda: False
         self.on_submit: Callable[[], None] = lambda: None
+        self.has_tried = False
+        """Whether an attempt to open the ledger has ended, well or not."""
         self._ledger: Ledger | None = None
         self._opening = Lock()
 
@@ -41,7 +43,10 @@ class Jobs:
             if self._ledger is None:
                 from estimable_app.jobs.ledger import Ledger
 
-                self._ledger = Ledger(self.settings)
+                try:
+                    self._ledger = Ledger(self.settings)
+                finally:
+                    self.has_tried = True
             return self._ledger
 
     def recall(self, key: Key) -> Record | None:

@@ -9,8 +9,12 @@ class Damaged(Refusal):
     """The sweep leaves such a data set, whose original may be whole."""
 
 
-def damaged(id: str, part: str, fault: str) -> Damaged:
+def log_damage(id: str, part: str, fault: str) -> None:
     logging.getLogger(__name__).warning("The data set %s is damaged: %s %s.", id, part, fault)
+
+
+def damaged(id: str, part: str, fault: str) -> Damaged:
+    log_damage(id, part, fault)
     return Damaged(
         "unreadable_file",
         f"The stored data set {quote(id)} is damaged: its part {quote(part)} {fault}. Restore it "

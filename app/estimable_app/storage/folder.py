@@ -35,6 +35,12 @@ class Backend(Protocol):
     def remove(self, key: str) -> None:
         """One key's parts; or, given a job alone, all of its keys."""
 
+    def abandon(self, key: str, before: float) -> bool:
+        """Remove parts without a manifest, if a crash before then can have left them.
+
+        False if they stay, as they are damage.
+        """
+
 
 class Folder:
     def __init__(self, root: Path, scratch: Path) -> None:
@@ -85,6 +91,10 @@ class Folder:
     def remove(self, key: str) -> None:
         self._scratch.mkdir(exist_ok=True)
         shutil.rmtree((self._root / key).rename(self._scratch / uuid4().hex), ignore_errors=True)
+
+    def abandon(self, key: str, before: float) -> bool:
+        """A data set comes and goes by one rename, so no crash leaves a part of one."""
+        return not (self._root / key).exists()
 
 
 def flush(path: Path) -> None:

@@ -18,10 +18,10 @@ from anyio import CancelScope, to_thread
 from estimable.core.errors import Refusal, quote
 from estimable_app.errors import Overloaded
 from estimable_app.settings import Settings
-from estimable_app.storage.damage import Damaged, damaged
-from estimable_app.storage.disk import room_on_disk
+from estimable_app.storage.damage import Damaged, damaged, log_damage
+from estimable_app.storage.disk import writing_to_disk
 from estimable_app.storage.folder import Backend, Folder
-from estimable_app.storage.ids import birth_of, is_id, new_id
+from estimable_app.storage.ids import is_id, new_id
 from estimable_app.storage.layout import (
     FILE,
     FORMAT_VERSION,
@@ -37,6 +37,7 @@ ABANDONED_SECONDS = 24 * 3600
 
 _OPEN_TABLES, _OPEN_WEIGHT = 64, 2_000_000
 _AT_HAND_CELLS, _AT_HAND_BYTES = 20_000, 2**20
+_UNREADABLE = "is not a file that the service may read"
 
 
 class Original(NamedTuple):
@@ -81,7 +82,7 @@ class Store:
 
     @asynccontextmanager
     async def drafting(self) -> AsyncIterator[Path]:
-        with room_on_disk():
+        with writing_to_disk():
             draft = self.new_draft()
             try:
                 yield draft
@@ -125,6 +126,8 @@ class Store:
             except FileNotFoundError:
                 self._close(f"{owner}/{id}")
                 raise
+            except (PermissionError, IsADirectoryError):
+                raise damaged(id, MANIFEST, _UNREADABLE) from None
         manifest = _parsed(content, id)
         if manifest.has_expired():
             self._remove(f"{owner}/{id}")
@@ -155,13 +158,13 @@ class Store:
 
     def locate(self, owner: str, manifest: Manifest, part: str) -> Path:
         try:
-            with room_on_disk():
+            with writing_to_disk():
                 path = self.backend.locate(f"{owner}/{manifest.id}", part).resolve(strict=True)
         except FileNotFoundError:
             self.manifest(owner, manifest.id)  # the whole data set may just have been deleted
             raise damaged(manifest.id, part, "is missing") from None
         if not (path.is_file() and os.access(path, os.R_OK)):
-            raise damaged(manifest.id, part, "is not a file that the service may read")
+            raise damaged(manifest.id, part, _UNREADABLE)
         if part == FILE and path.stat().st_size != manifest.bytes:
             raise damaged(manifest.id, part, "has not the size that was uploaded")
         return path
@@ -178,8 +181,12 @@ class Store:
                     continue
 
     def delete(self, owner: str, id: str) -> None:
-        with suppress(Damaged):
+        try:
             self.manifest(owner, id)
+        except Refusal as refusal:
+            is_left = refusal.code == "not_found" and id in self.backend.children(owner)
+            if not (is_left or isinstance(refusal, Damaged)):
+                raise
         self._remove(f"{owner}/{id}")
 
     def sweep(self) -> None:
@@ -201,12 +208,12 @@ class Store:
             except Refusal as refusal:
                 if refusal.code == "not_found" and is_id(id):
                     shutil.rmtree(cache / key, ignore_errors=True)
-                    if birth_of(id) < long_ago:
-                        self._remove(key)
+                    if not self.backend.abandon(key, long_ago):
+                        log_damage(id, MANIFEST, "is missing")
 
     def _remove(self, key: str) -> None:
         self._close(key)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), writing_to_disk():
             self.backend.remove(key)
 
     def _close(self, key: str) -> None:
@@ -229,7 +236,7 @@ def _parsed(content: bytes, id: str) -> Manifest:
 @contextmanager
 def _present(id: str) -> Iterator[None]:
     try:
-        with room_on_disk():
+        with writing_to_disk():
             yield
     except FileNotFoundError:
         raise _not_found(id) from None
