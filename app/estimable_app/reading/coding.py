@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeVar
 from unicodedata import normalize
 
@@ -99,8 +99,8 @@ class Coder:
 
     def _levels_by_value(self) -> pa.Array:
         """Of a declared factor that came as numbers, and so without an order of its own."""
-        each = [c.unique() for c in self.spool.chunks(self.place) if pa.types.is_float64(c.type)]
-        ascending = pa.chunked_array(each, pa.float64()).unique().sort()
+        numbers = takewhile(lambda c: pa.types.is_float64(c.type), self.spool.chunks(self.place))
+        ascending = pa.chunked_array([c.unique() for c in numbers], pa.float64()).unique().sort()
         return as_texts(ascending).unique().drop_null().cast(_NO_LEVELS.type)
 
     def _starts_with_word(self) -> bool:

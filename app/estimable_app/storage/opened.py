@@ -1,14 +1,15 @@
 """A file whose cells have been read, and whose columns are yet to be coded."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 
+from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import Column, NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
@@ -22,6 +23,7 @@ from estimable_app.settings import Settings
 from estimable_app.storage.layout import Contents, SheetColumns
 
 _CELLS_IN_MEMORY = 4_000_000
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,22 @@ class OpenedFile:
     spelling: Spelling
     contents: Contents
 
-    def coder(self, place: int) -> Coder:
+    def code(
+        self,
+        place: int,
+        of_numbers: Callable[[Iterator[Floats]], _T],
+        of_codes: Callable[[Iterator[Ints], Vocabulary, bool], _T],
+    ) -> _T:
+        """A column's chunks go to the first; or, once a text turns up, anew to the second."""
         if place in self.spool.faults:
             raise self.spool.faults[place]
-        return Coder(self.spool, place, self.spelling)
+        coder = Coder(self.spool, place, self.spelling)
+        try:
+            return of_numbers(coder.numbers())
+        except NotNumbers:
+            texts: list[str] = []
+            vocabulary = Vocabulary(texts, coder.value_labels)
+            return of_codes(coder.codes(texts), vocabulary, coder.is_categorical)
 
     def in_memory(self) -> Dataset | None:
         """It codes only the columns that are used. None for a table that is too large to hold."""
@@ -51,19 +65,17 @@ class OpenedFile:
 
     def _outcome(self, place: int) -> Column | Refusal:
         try:
-            return _column(self.coder(place))
+            return self.code(place, _number_column, _text_column)
         except Refusal as refusal:
             return refusal.with_traceback(None)
 
 
-def _column(coder: Coder) -> Column:
-    try:
-        return NumberColumn(np.concatenate(list(coder.numbers())))
-    except NotNumbers:
-        texts: list[str] = []
-        codes = np.concatenate(list(coder.codes(texts)))
-        vocabulary = Vocabulary(texts, coder.value_labels)
-        return TextColumn(codes, vocabulary, coder.is_categorical, from_file=True)
+def _number_column(chunks: Iterator[Floats]) -> Column:
+    return NumberColumn(np.concatenate(list(chunks)))
+
+
+def _text_column(chunks: Iterator[Ints], vocabulary: Vocabulary, declared: bool) -> Column:
+    return TextColumn(np.concatenate(list(chunks)), vocabulary, declared, from_file=True)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.columns import NumberColumn, TextColumn, Vocabulary
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal
-from estimable_app.reading.coding import Coder, NotNumbers
 from estimable_app.reading.options import ReadOptions
 from estimable_app.settings import Settings
 from estimable_app.storage.layout import ENTRIES, NUMBER_TYPE, Contents, Entry, segment_name
@@ -33,7 +33,7 @@ def write_file(file: OpenedFile, folder: Path, on_full: _OnFull | None = None) -
     with closing(_Writer(folder, file.contents.rows, on_full)) as writer:
         for place, name in enumerate(file.spool.names):
             try:
-                _write_column(writer, name, file.coder(place))
+                file.code(place, partial(writer.add_numbers, name), partial(writer.add_codes, name))
             except Refusal as refusal:
                 writer.add_unreadable(name, refusal)
 
@@ -61,15 +61,6 @@ def write_inline(data: Dataset, form: str, folder: Path, settings: Settings) -> 
         read=ReadOptions(),
         read_requested=ReadOptions(),
     )
-
-
-def _write_column(writer: "_Writer", name: str, coder: Coder) -> None:
-    try:
-        writer.add_numbers(name, coder.numbers())
-    except NotNumbers:
-        texts: list[str] = []
-        vocabulary = Vocabulary(texts, coder.value_labels)
-        writer.add_codes(name, coder.codes(texts), vocabulary, coder.is_categorical)
 
 
 def _levels(name: str, vocabulary: Vocabulary, categorical: bool) -> list[str]:
