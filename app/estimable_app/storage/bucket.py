@@ -102,14 +102,10 @@ class Bucket:
                 self._store.delete(found["path"])
         shutil.rmtree(self._cache / key, ignore_errors=True)
 
-    def abandon(self, key: str, before: float) -> bool:
-        """By the objects' own age, since an old data set may be on its way back from a backup."""
+    def last_written(self, key: str) -> float | None:
         with _reaching():
-            times = [found["last_modified"] for found in self._store.list(key).collect()]
-        if times and max(times).timestamp() < before:
-            _log.warning("The parts of %s have lacked their manifest for a day, and go.", key)
-            self.remove(key)
-        return True
+            parts = self._store.list(key).collect()
+        return max((part["last_modified"].timestamp() for part in parts), default=None)
 
     def _fetch(self, name: str, path: Path) -> None:
         self._scratch.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 from uuid import uuid4
@@ -35,11 +36,8 @@ class Backend(Protocol):
     def remove(self, key: str) -> None:
         """One key's parts; or, given a job alone, all of its keys."""
 
-    def abandon(self, key: str, before: float) -> bool:
-        """Remove parts without a manifest, if a crash before then can have left them.
-
-        False if they stay, as they are damage.
-        """
+    def last_written(self, key: str) -> float | None:
+        """Of any of its parts. None if it has none."""
 
 
 class Folder:
@@ -92,9 +90,10 @@ class Folder:
         self._scratch.mkdir(exist_ok=True)
         shutil.rmtree((self._root / key).rename(self._scratch / uuid4().hex), ignore_errors=True)
 
-    def abandon(self, key: str, before: float) -> bool:
-        """A data set comes and goes by one rename, so no crash leaves a part of one."""
-        return not (self._root / key).exists()
+    def last_written(self, key: str) -> float | None:
+        with suppress(FileNotFoundError):
+            return (self._root / key).stat().st_mtime
+        return None
 
 
 def flush(path: Path) -> None:

@@ -181,13 +181,16 @@ class Store:
                     continue
 
     def delete(self, owner: str, id: str) -> None:
+        key = f"{owner}/{id}"
         try:
             self.manifest(owner, id)
         except Refusal as refusal:
-            is_left = refusal.code == "not_found" and id in self.backend.children(owner)
-            if not (is_left or isinstance(refusal, Damaged)):
+            has_remains = (
+                refusal.code == "not_found" and is_id(id) and self.backend.last_written(key)
+            )
+            if not (has_remains or isinstance(refusal, Damaged)):
                 raise
-        self._remove(f"{owner}/{id}")
+        self._remove(key)
 
     def sweep(self) -> None:
         """Remove what has expired, and what a crash left behind."""
@@ -208,8 +211,17 @@ class Store:
             except Refusal as refusal:
                 if refusal.code == "not_found" and is_id(id):
                     shutil.rmtree(cache / key, ignore_errors=True)
-                    if not self.backend.abandon(key, long_ago):
-                        log_damage(id, MANIFEST, "is missing")
+                    self._sweep_remains(key, long_ago)
+
+    def _sweep_remains(self, key: str, long_ago: float) -> None:
+        """Parts without a manifest. Their own age counts, as they may be coming from a backup."""
+        written = self.backend.last_written(key)
+        # In a folder a data set comes and goes by one rename, so there no crash has left them.
+        is_folder = isinstance(self.backend, Folder)
+        if written is not None and (is_folder or written < long_ago):
+            log_damage(key.partition("/")[2], MANIFEST, "is missing")
+            if not is_folder:
+                self._remove(key)
 
     def _remove(self, key: str) -> None:
         self._close(key)
