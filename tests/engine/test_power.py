@@ -340,3 +340,61 @@ def test_cell_means_for_one_term_are_noted():
 
     assert noted([0, 1, 2]) == []
     assert noted([0, 1, 2, 3, 4, 5]) == ["means_as_effects"]
+
+
+def laid_out(sizes, formula="y ~ a", **random):
+    answer = analyse(
+        "power-simulation",
+        formula=formula,
+        cells=[{"a": a, "n": n, "mean": 0, "sd": 1} for a, n in sizes.items()],
+        random={label: {"sd": 1} | plan for label, plan in random.items()},
+        replicates=2,
+        tables=["layout"],
+    )
+    rows = answer["layout"].pivot(index="row", columns="factor", values="value")
+    return rows, [note.message for note in answer.notes if note.code == "uneven_layout"]
+
+
+@pytest.mark.parametrize(("n", "rows_each"), [(40, [5] * 8), (36, [3] * 12), (7, [1] * 7)])
+def test_a_smaller_cell_has_fewer_rows_for_all_or_else_dropout(n, rows_each):
+    rows, notes = laid_out({"first": 60, "second": n}, subject={"count": 12})
+    assert rows[rows.a == "second"].groupby("subject").size().tolist() == rows_each
+    assert bool(notes) == (n != 36)
+
+
+@pytest.mark.parametrize("items", [5, 20])
+def test_those_who_stay_see_every_item(items):
+    sizes = {"first": 12 * items, "second": 8 * items}
+    rows, _ = laid_out(sizes, subject={"count": 12}, item={"count": items})
+    second = rows[rows.a == "second"]
+    assert pd.crosstab(second.subject, second.item).to_numpy().tolist() == [[1] * items] * 8
+
+
+def test_the_order_of_random_terms_changes_no_layout():
+    sizes, plans = {"first": 12, "second": 8}, {"subject": {"count": 12}, "rater": {"count": 4}}
+    rows, notes = laid_out(sizes, "y ~ a + (1|subject) + (1|rater)", **plans)
+    assert rows.equals(laid_out(sizes, "y ~ a + (1|rater) + (1|subject)", **plans)[0])
+    assert any("partly crossed" in note for note in notes)
+    assert laid_out({"first": 48, "second": 48}, **plans)[1] == []
+
+
+@pytest.mark.parametrize("control", ["control", "placebo"])
+def test_spare_groups_go_to_the_first_cells_whatever_their_names(control):
+    sizes = dict.fromkeys([control, "drug 1", "drug 2"], 60)
+    rows, notes = laid_out(sizes, clinic={"count": 8, "within": []})
+    assert rows.groupby("a", sort=False).clinic.nunique().tolist() == [3, 3, 2]
+    assert "20 to 30 rows" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("weights", "is_noted"),
+    [([0.33, 0.33, -0.67], True), ([1 / 3, 2 / 3, -1], False), ([1, 0, 0], False)],
+)
+def test_weights_that_look_rounded_are_noted(weights, is_noted):
+    data = pd.DataFrame({"g": list("abc") * 3, "y": np.arange(9.0) ** 2})
+    asked = [{"name": "c", "weights": weights}]
+    for answer in (
+        analyse("power", test="contrast", means=[9, 9, 8], weights=weights, sd=1, n=10),
+        analyse("contrasts", data, formula="y ~ g", of="g", contrasts=asked),
+    ):
+        assert [note.code for note in answer.notes] == ["rounded_weights"] * is_noted

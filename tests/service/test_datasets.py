@@ -276,3 +276,13 @@ def test_pages_of_rows_share_one_reading_of_the_texts(client, monkeypatch):
     first = client.get(path).json()
     monkeypatch.delattr("estimable_app.storage.layout.Vocabulary")
     assert client.get(path).json() == first
+
+
+def test_matrix_names_the_columns_that_it_cannot_use(client):
+    def answer(text):
+        y = {"dataset": stored(client, text)["id"]}
+        return client.post("/v1/matrix", json={"x": [1, 1, 1], "y": y})
+
+    (note,) = answer("zinc,lead\n1,n.d.\n2,n.d.\n4,5\n").json()["notes"]
+    assert (note["code"], "'lead'" in note["message"]) == ("columns_ignored", True)
+    assert_refused(answer("zinc,lead\n1,<2\n2,3\n4,5\n"), "censored_values", "change the file")

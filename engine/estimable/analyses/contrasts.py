@@ -31,7 +31,7 @@ from estimable.inference.marginal import (
 from estimable.inference.multiplicity import adjust_p, alpha_each, scheffe
 from estimable.inference.pairwise import every_pair
 from estimable.inference.terms import note_untestable
-from estimable.inference.weights import Contrast, Contrasts
+from estimable.inference.weights import Contrast, Contrasts, note_rounded
 from estimable.models.fit import Fit
 from estimable.models.fitting import fit_request
 from estimable.models.unequal import with_unequal_variances
@@ -112,15 +112,17 @@ def contrasts(request: ContrastsRequest, data: Dataset, context: Context) -> Con
     single = [contrast for contrast in request.contrasts if not contrast.is_joint]
     singles, joints, correlations = [], [], []
     for family in found:
-        labels = family.means.labels
+        matrices = {own.name: own.matrix(family.means.labels, what) for own in request.contrasts}
+        for name, matrix in matrices.items() if request.of else ():
+            note_rounded(matrix, quote(name), context)
         if single:
-            weights = np.vstack([contrast.matrix(labels, what) for contrast in single])
+            weights = np.vstack([matrices[contrast.name] for contrast in single])
             functions = family.means.combine(weights, [contrast.name for contrast in single])
             singles.append(_singles(fit, request, family, single, functions, context))
             correlations.append(_orthogonality(fit, family.by, functions))
         for contrast in request.contrasts:
             if contrast.is_joint:
-                functions = family.means.combine(contrast.matrix(labels, what))
+                functions = family.means.combine(matrices[contrast.name])
                 joints.append(
                     (contrast.name, family.by, *_joint(fit, contrast, functions, context))
                 )

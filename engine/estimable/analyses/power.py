@@ -4,6 +4,7 @@ from math import ceil, fsum, hypot, sqrt
 from statistics import pstdev
 from typing import Annotated, Literal, Self, TypedDict
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from estimable.core import limits
@@ -16,6 +17,7 @@ from estimable.core.table import Count, CountKey, Key, Number, Table, Tables
 from estimable.inference.power import exact
 from estimable.inference.power.exact import FEWEST, MOST_UNITS, PlannedTest, as_meant
 from estimable.inference.power.study import Alpha, Magnitude, Spread
+from estimable.inference.weights import note_rounded
 from estimable.plots.power import power_curve
 
 _SECONDS_PER_POWER = 1e-3
@@ -242,6 +244,8 @@ def power(request: PowerRequest, data: Dataset, context: Context) -> PowerTables
             raw = unit and effect * unit if request.difference is None else request.difference
             rows.append((method, point, n, total, enrolled, reached, effect, raw, test.alpha))
     plans = Plans.of_rows(rows)
+    if request.means and request.weights:
+        note_rounded(np.array([request.weights]), "the contrast", context)
     if request.means and request.df and request.df < len(request.means) - 1:
         context.note(
             "means_as_effects",

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -10,7 +11,8 @@ from estimable.core.arrays import Floats, stretches
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing_where
-from estimable.core.table import Count, Key, Number, Table, Tables
+from estimable.core.frame import Frame
+from estimable.core.table import Count, CountKey, Key, Number, OnRequest, Table, Tables, Text
 from estimable.design.formula import read_formula
 from estimable.inference.power.counts import MOST_INFORMATION, Counts
 from estimable.inference.power.experiment import Experiment
@@ -69,9 +71,18 @@ class Powers(Table):
     untested: Count
 
 
+class Layout(Table):
+    """With random groups: the level of each factor in each simulated row."""
+
+    row: CountKey
+    factor: Key
+    value: Text
+
+
 class SimulationTables(Tables):
     power: Powers
     families: Powers | None
+    layout: OnRequest[Layout]
     levels: Levels | None = None
 
 
@@ -94,6 +105,9 @@ def power_simulation(
     """Draw a planned experiment many times, and count how often `anova` and `posthoc` reject."""
     experiment = experiment_of(request, context)
     asked, seconds = experiment.questions, request.seconds_each(isinstance(experiment, Refitted))
+    layout = (
+        _layout(asked.template.model.frame) if request.random and context.wants("layout") else None
+    )
     terms = [(None, hypothesis.term.label) for hypothesis in asked.hypotheses]
     pairs = [
         (p.family.by, p.differences.label(i)) for p in asked.pairs for i in range(len(p.matrix))
@@ -119,6 +133,17 @@ def power_simulation(
     return SimulationTables(
         power=powers,
         families=_powers(families, whole, request) if families else None,
+        layout=layout,
+    )
+
+
+def _layout(frame: Frame) -> Layout:
+    limits.TABLE_ROWS.check(frame.n_rows * len(frame.factors), "The table `layout`")
+    cells = zip(*(factor.names() for factor in frame.factors.values()), strict=True)
+    return Layout(
+        row=frame.row_numbers().repeat(len(frame.factors)),
+        factor=list(frame.factors) * frame.n_rows,
+        value=list(chain.from_iterable(cells)),
     )
 
 

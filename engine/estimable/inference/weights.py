@@ -8,11 +8,13 @@ from pydantic import AfterValidator, Field, model_validator
 
 from estimable.core import limits
 from estimable.core.arrays import Floats
+from estimable.core.context import Context
 from estimable.core.errors import Refusal, listing, quote
 from estimable.core.request import Alternative, Fields, Measurement, OneOrMore, distinct
 from estimable.design.predictors import index_of
 
 _LARGEST_WEIGHT = 1e30
+_EXACT, _ROUNDED = 1e-12, 0.06  # 0.3, 0.3, 0.3 and -1 are off by 0.053
 
 _Weight = Annotated[float, Field(ge=-_LARGEST_WEIGHT, le=_LARGEST_WEIGHT)]
 _Row = dict[str, _Weight] | list[_Weight]
@@ -70,6 +72,17 @@ class Contrast(Fields):
         if isinstance(self.value, list) and len(self.value) != len(rows):
             raise ValueError("give one `value`, or one for each row of `weights`")
         return self
+
+
+def note_rounded(weights: Floats, subject: str, context: Context) -> None:
+    """Rows of weights on means, such as thirds written as 0.33, 0.33 and -0.67."""
+    sums, sizes = np.abs(weights.sum(axis=1)), np.abs(weights).sum(axis=1)
+    if ((sums > _EXACT * sizes) & (sums < _ROUNDED * sizes)).any():
+        context.note(
+            "rounded_weights",
+            f"The weights of {subject} nearly add up to 0, but not quite. Part of the overall mean "
+            "then counts as a difference. If they are rounded, write whole numbers instead.",
+        )
 
 
 def _checked(contrasts: list[Contrast]) -> list[Contrast]:

@@ -11,7 +11,7 @@ from estimable.core import limits
 from estimable.core.arrays import Floats
 from estimable.core.context import Context
 from estimable.core.dataset import Dataset
-from estimable.core.errors import Refusal, quote
+from estimable.core.errors import Refusal, listing, quote
 from estimable.core.request import Fields, Replicates, Request, Seed
 from estimable.core.source import Source
 from estimable.inference.weights import Contrasts
@@ -96,11 +96,22 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def _stored(stored: StoredResponses, context: Context) -> tuple[Floats, Sequence[str] | None]:
     data = context.host.load(Source(dataset=stored.dataset))
-    numeric = [name for name in data.columns if name != stored.names and not data.is_text(name)]
+    is_text = {name: data.is_text(name) for name in data.columns if name != stored.names}
+    numeric = [name for name in is_text if not is_text[name]]
     if not (numeric and data.n_rows):
         raise Refusal("insufficient_data", "The data set of `y` has no numeric column.", "/y")
     limits.RESPONSE_VALUES.check(len(numeric) * data.n_rows, "`y`")
-    values = np.stack([data.numbers(name).values for name in numeric])
+    if texts := [name for name in is_text if is_text[name]]:
+        context.note(
+            "columns_ignored",
+            f"These columns of `y` are mostly text, and are left out: {listing(texts)}. If one is "
+            "a response, empty its cells of text.",
+        )
+    try:
+        values = np.stack([data.numbers(name).values for name in numeric])
+    except Refusal as refusal:
+        advice = "For `matrix`, which has no `missing` or `censored`, change the file itself."
+        raise Refusal(refusal.code, f"{refusal.detail} {advice}", "/y") from None
     if stored.responses == "columns":
         return values.T, numeric
     if stored.names is None:
