@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 from estimable import analyse
 from estimable.design import design
 from estimable.models import reduction
+from estimable.numerics import indicators
 from estimable.numerics.indicators import Indicators
 
 ROBUST = ["HC0", "HC3", {"cluster": "firm"}]
@@ -107,13 +108,37 @@ def test_robust_errors(agrees, formula, weights, vcov):
 )
 def test_long_data_take_one_pass_if_enough_is_left(monkeypatch, model, is_spared, factors, weights):
     fields = {"formula": f"{model} + {factors}", "weights": weights}
-    data, passes, by_rows = panel(70_000), [], Indicators._by_rows
-    monkeypatch.setattr(Indicators, "_by_rows", lambda *a: passes.append(1) or by_rows(*a))
+    data, passes, by_rows = panel(70_000), [], indicators.reduce_rows
+    monkeypatch.setattr(indicators, "reduce_rows", lambda *a: passes.append(1) or by_rows(*a))
     found = analyse("regression", data, **fields)
     assert len(passes) == (not is_spared)
-    monkeypatch.setattr(Indicators, "_by_difference", lambda *_: None)
+    monkeypatch.setattr(indicators, "_ROUGH_TOTALS", 1e9)
     for name, table in analyse("regression", data, **fields).items():
         assert_frame_equal(found[name], table, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_covariate_of_the_levels_is_aliased_beside_a_dominant_level(weights, seed):
+    rng = np.random.default_rng(seed)
+    level = np.sort(rng.choice(30, 70_000, p=[0.01 / 29] * 29 + [0.99]))
+    data = pd.DataFrame({"a": level, "x": rng.normal(size=30)[level], "w": 0.1})
+    data["y"] = rng.normal(size=len(data))
+    fit = analyse("regression", data, formula="y ~ factor(a) + x", weights=weights)["fit"]
+    assert fit["rank"].item() == 30
+
+
+def test_equal_weights_change_nothing_where_crossed_effects_cancel():
+    rng = np.random.default_rng(1)
+    cohort, age = rng.integers(200, size=70_000), rng.integers(6, size=70_000)
+    x, y = age + rng.normal(size=(2, 70_000))
+    data = pd.DataFrame({"cohort": cohort, "period": cohort // 3 + age, "x": x, "y": y, "w": 0.1})
+    fields = {"formula": "y ~ x + cohort + period", "factors": ["cohort", "period"]}
+    plain, weighted = (
+        analyse("regression", data, weights=weights, **fields)["coefficients"].statistic[1]
+        for weights in (None, "w")
+    )
+    assert plain == pytest.approx(weighted, abs=1e-10)
 
 
 def test_leverage(agrees):

@@ -86,32 +86,29 @@ def _of_factors(model: Model) -> _Shifted:
 
 
 class _Varying(NamedTuple):
-    """The constant, the columns with a covariate, and y: all that varies within a cell."""
+    """The columns with a covariate, and y: all that varies within a cell."""
 
     columns: TallMatrix
     shift: Floats
     places: list[int]
-    """In the triangle, of all but the constant."""
+    """In the triangle."""
 
     @classmethod
     def of(cls, model: Model) -> "_Varying":
         slopes = [term for term in model.design.terms if term.has_covariate]
         columns, shift = _shifted_rows(model, model.design.subset(slopes))
-        return cls(columns, shift, [*_places(model.design, slopes), -1])
-
-    def without_constant(self, rows: slice) -> Floats:
-        return self.columns(rows)[1:]
+        return cls(lambda rows: columns(rows)[1:], shift[1:], [*_places(model.design, slopes), -1])
 
     def joined(self, between: Floats, left: Floats) -> _Shifted:
         """Scatter splits into that of the levels' effects, and that of the rows about them."""
         within, shift = np.zeros((len(self.places), len(between))), np.zeros(len(between))
-        within[:, self.places], shift[self.places] = left, self.shift[1:]
+        within[:, self.places], shift[self.places] = left, self.shift
         return with_rows(between, within), shift
 
 
 def _through_cells(model: Model) -> _Shifted:
     varying, indicators = _Varying.of(model), Indicators([model.cells], model.weights)
-    weight, (means, left) = indicators.means(varying.columns, len(varying.shift))
+    weight, (means, left) = indicators.means(varying.columns, len(varying.places))
     return varying.joined(_between_cells(model, varying.places, means, weight), left)
 
 
@@ -126,7 +123,7 @@ def _through_margins(model: Model) -> _Shifted | None:
     if not _has_cells(model, _CELLS_PER_LEVEL * sum(cells.count for cells in groupings)):
         return None
     varying, indicators = _Varying.of(model), Indicators(groupings, model.weights)
-    if not (found := indicators.project(varying.without_constant, len(varying.places))):
+    if not (found := indicators.project(varying.columns, len(varying.places))):
         return None
     root, (effects, left) = found
     each = zip(margins.values(), groupings, strict=True)

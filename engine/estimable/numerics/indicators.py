@@ -1,6 +1,6 @@
 """Least squares on the 0/1 columns of some groupings, of which only the codes are held."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations, pairwise
 from operator import iadd
 from typing import NamedTuple
@@ -31,12 +31,6 @@ class Projection(NamedTuple):
     """The triangle of what they leave of the columns."""
 
 
-class _Sums(NamedTuple):
-    totals: Floats
-    """(columns, levels): each column's weighted sum in each level."""
-    gram: Floats
-
-
 @record
 class Indicators:
     """A column for each level of each grouping, side by side."""
@@ -49,12 +43,9 @@ class Indicators:
         return len(self.groupings[0].codes)
 
     def means(self, columns: TallMatrix, width: int) -> tuple[Floats, Projection]:
-        """For one grouping, with its levels' weights. The first column is the constant."""
-        totals, gram = self._sums(columns, width)
-        sums, means = _Sums(totals[1:], gram[1:, 1:]), np.nan_to_num(totals[1:] / totals[0])
-        if (left := self._by_difference(sums, means)) is None:
-            left = self._by_rows(lambda rows: columns(rows)[1:], means)
-        return totals[0], Projection(means, left)
+        """For one grouping, with its levels' weights."""
+        weight = self._sizes(self.weights)
+        return weight, self._fit(columns, width, weight, lambda own: np.nan_to_num(own / weight))
 
     def project(self, columns: TallMatrix, width: int) -> tuple[Floats, Projection] | None:
         """With a root, (rank, levels), of the indicators' cross-product.
@@ -67,20 +58,34 @@ class Indicators:
         if not len(kept) or (root := well_conditioned_root(gram[kept][:, kept])) is None:
             return None
 
-        def solved(sums: _Sums) -> Floats:
-            effects = np.zeros((width, len(gram)))
-            effects[:, kept] = back_solve(root, back_solve(root, sums.totals.T[kept], True)).T
+        def solve(totals: Floats) -> Floats:
+            effects = np.zeros_like(totals)
+            effects[:, kept] = back_solve(root, back_solve(root, totals.T[kept], True)).T
             return effects
 
-        effects = solved(sums := self._sums(columns, width))
-        if (left := self._by_difference(sums, effects)) is None:
-            effects += solved(self._sums(self._less(columns, effects), width))  # their rounding
-            left = self._by_rows(columns, effects)
         whole = np.empty((len(kept), len(gram)))
         whole[:, kept], whole[:, np.setdiff1d(np.arange(len(gram)), kept)] = root, root @ spans
-        return whole, Projection(effects, left)
+        return whole, self._fit(columns, width, gram.diagonal(), solve)
 
-    def _sums(self, columns: TallMatrix, width: int) -> _Sums:
+    def _fit(
+        self, columns: TallMatrix, width: int, weight: Floats, solve: Callable[[Floats], Floats]
+    ) -> Projection:
+        """On long data in one pass, unless the effects leave too little to tell by a difference."""
+        totals, gram = self._sums(columns, width)
+        effects = solve(totals)
+        if len(row_blocks(self.n_rows, width)) > 1:
+            squares = np.maximum(gram.diagonal(), effects**2 @ weight)  # crossed effects can cancel
+            left = well_conditioned_root(gram - effects @ totals.T, _ROUGH_TOTALS * squares)
+            if left is not None:
+                return Projection(effects, left)
+        # Without a second round, the totals' rounding could pass for variation within a level.
+        effects += solve(self._sums(self._less(columns, effects), width)[0])
+        deviations = weighted(self._less(columns, effects), self.weights)
+        return Projection(effects, reduce_rows(deviations, self.n_rows, width))
+
+    def _sums(self, columns: TallMatrix, width: int) -> tuple[Floats, Floats]:
+        """The columns' weighted totals in each level, and their cross-product."""
+
         def of_block(rows: slice) -> Floats:
             plain = columns(rows)
             block = plain if self.weights is None else plain * self.weights[rows]
@@ -88,18 +93,7 @@ class Indicators:
             return np.hstack([*sums, np.dot(block, plain.T)], dtype=np.float64)
 
         both = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, width))
-        return _Sums(both[:, :-width], both[:, -width:])
-
-    def _by_difference(self, sums: _Sums, effects: Floats) -> Floats | None:
-        """It spares a long pass over the rows, unless the effects leave too little to tell."""
-        if len(row_blocks(self.n_rows, len(effects))) == 1:
-            return None
-        left = sums.gram - effects @ sums.totals.T
-        return well_conditioned_root(left, _ROUGH_TOTALS * sums.gram.diagonal())
-
-    def _by_rows(self, columns: TallMatrix, effects: Floats) -> Floats:
-        deviations = weighted(self._less(columns, effects), self.weights)
-        return reduce_rows(deviations, self.n_rows, len(effects))
+        return both[:, :-width], both[:, -width:]
 
     def _less(self, columns: TallMatrix, effects: Floats) -> TallMatrix:
         """The columns without the effects of each row's levels."""
@@ -117,9 +111,17 @@ class Indicators:
         ends = np.cumsum([0, *(grouping.count for grouping in self.groupings)]).tolist()
         return [slice(*own) for own in pairwise(ends)]
 
+    def _sizes(self, weights: Floats | None) -> Floats:
+        def of_block(rows: slice) -> Floats:
+            own = None if weights is None else weights[rows]
+            sums = [np.bincount(g.codes[rows], own, g.count) for g in self.groupings]
+            return np.concatenate(sums, dtype=np.float64)
+
+        sizes: Floats = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, 1))
+        return sizes
+
     def _gram(self, weights: Floats | None) -> Floats:
-        sums = [np.bincount(g.codes, weights, g.count) for g in self.groupings]
-        gram = np.diag(np.concatenate(sums, dtype=np.float64))
+        gram = np.diag(self._sizes(weights))
         for (a, rows), (b, columns) in combinations(
             zip(self.groupings, self._places, strict=True), 2
         ):

@@ -46,10 +46,10 @@ def dealt_groups(
         sets, runs = cross(outer, rows.n_rows), cross(fixed | outer, rows.n_rows).codes
         order = np.lexsort([*(group.codes for group in groups.values()), runs])
         codes = _deal(label, plan.count, sets, runs, order, fixed)
-        dealt = Factor.of_numbers(codes + 1.0)
+        dealt = Factor.of_numbers(codes.astype(np.float64))
         _note_uneven(new[0], dealt, groups, runs, context)
         groups[new[0]] = dealt
-    return {name: NumberColumn(group.codes + 1.0) for name, group in groups.items()}
+    return {name: NumberColumn(own.codes.astype(np.float64) + 1) for name, own in groups.items()}
 
 
 def _as_listed(factor: Factor) -> Factor:
