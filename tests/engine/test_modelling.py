@@ -287,3 +287,5 @@ def test_a_table_of_outcomes_has_the_criteria_of_its_rows():
     of_table = analyse("compare", table, weights="count", **fields)["comparison"]
     of_rows = analyse("compare", rows, **fields)["comparison"]
     assert_allclose(of_table[["aic", "bic"]], of_rows[["aic", "bic"]], rtol=1e-12)
+    shares = analyse("compare", rows.assign(w=1 / len(rows)), weights="w", **fields)["comparison"]
+    assert_allclose(shares.bic - shares.deviance, of_rows.bic - of_rows.deviance)

@@ -355,9 +355,18 @@ def laid_out(sizes, formula="y ~ a", **random):
     return rows, [note.message for note in answer.notes if note.code == "uneven_layout"]
 
 
-@pytest.mark.parametrize(("n", "rows_each"), [(40, [5] * 8), (36, [3] * 12), (7, [1] * 7)])
-def test_a_smaller_cell_has_fewer_rows_for_all_or_else_dropout(n, rows_each):
-    rows, notes = laid_out({"first": 60, "second": n}, subject={"count": 12})
+@pytest.mark.parametrize(
+    ("n", "dropout", "rows_each"),
+    [
+        (40, True, [5] * 8),
+        (7, True, [4, 3]),
+        (40, False, [4] * 4 + [3] * 8),
+        (36, False, [3] * 12),
+        (7, False, [1] * 7),
+    ],
+)
+def test_a_smaller_cell_has_fewer_rows_for_all_or_fewer_groups(n, dropout, rows_each):
+    rows, notes = laid_out({"first": 60, "second": n}, subject={"count": 12, "dropout": dropout})
     assert rows[rows.a == "second"].groupby("subject").size().tolist() == rows_each
     assert bool(notes) == (n != 36)
 
@@ -365,9 +374,15 @@ def test_a_smaller_cell_has_fewer_rows_for_all_or_else_dropout(n, rows_each):
 @pytest.mark.parametrize("items", [5, 20])
 def test_those_who_stay_see_every_item(items):
     sizes = {"first": 12 * items, "second": 8 * items}
-    rows, _ = laid_out(sizes, subject={"count": 12}, item={"count": items})
+    rows, _ = laid_out(sizes, subject={"count": 12, "dropout": True}, item={"count": items})
     second = rows[rows.a == "second"]
     assert pd.crosstab(second.subject, second.item).to_numpy().tolist() == [[1] * items] * 8
+
+
+def test_every_site_has_a_subject_of_each_arm_if_the_count_allows():
+    plans = {"site": {"count": 5}, "site:subject": {"count": 12, "within": []}}
+    rows, _ = laid_out({"first": 40, "second": 20}, **plans)
+    assert rows.groupby("a").subject.nunique().tolist() == [7, 5]
 
 
 def test_the_order_of_random_terms_changes_no_layout():
@@ -388,7 +403,7 @@ def test_spare_groups_go_to_the_first_cells_whatever_their_names(control):
 
 @pytest.mark.parametrize(
     ("weights", "is_noted"),
-    [([0.33, 0.33, -0.67], True), ([1 / 3, 2 / 3, -1], False), ([1, 0, 0], False)],
+    [([0.33, 0.33, -0.67], True), ([1 / 3, 2 / 3, -1], False), ([1, -0.9, 0], False)],
 )
 def test_weights_that_look_rounded_are_noted(weights, is_noted):
     data = pd.DataFrame({"g": list("abc") * 3, "y": np.arange(9.0) ** 2})

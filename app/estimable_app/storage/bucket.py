@@ -30,6 +30,8 @@ _log = logging.getLogger(__name__)
 class Bucket:
     """The endpoint, region and credentials come from the usual `AWS_*` variables."""
 
+    leaves_remains = True
+
     def __init__(
         self,
         url: str,

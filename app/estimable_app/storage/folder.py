@@ -16,6 +16,9 @@ class Backend(Protocol):
     Reading what is absent raises `FileNotFoundError`, and removing it may.
     """
 
+    leaves_remains: bool
+    """Whether a crash can leave parts of a data set without its manifest."""
+
     def publish(self, key: str, folder: Path) -> None:
         """Take over a finished data set. It appears whole, or not at all."""
 
@@ -37,10 +40,12 @@ class Backend(Protocol):
         """One key's parts; or, given a job alone, all of its keys."""
 
     def last_written(self, key: str) -> float | None:
-        """Of any of its parts. None if it has none."""
+        """When a part was last added. None if nothing is kept under the key."""
 
 
 class Folder:
+    leaves_remains = False  # a data set comes and goes by one rename
+
     def __init__(self, root: Path, scratch: Path) -> None:
         self._root, self._scratch = root, scratch
 

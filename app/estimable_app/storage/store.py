@@ -130,7 +130,8 @@ class Store:
                 raise damaged(id, MANIFEST, _UNREADABLE) from None
         manifest = _parsed(content, id)
         if manifest.has_expired():
-            self._remove(f"{owner}/{id}")
+            with suppress(Overloaded):  # a later sweep will
+                self._remove(f"{owner}/{id}")
             raise _not_found(id)
         return manifest
 
@@ -215,13 +216,11 @@ class Store:
 
     def _sweep_remains(self, key: str, long_ago: float) -> None:
         """Parts without a manifest. Their own age counts, as they may be coming from a backup."""
-        written = self.backend.last_written(key)
-        # In a folder a data set comes and goes by one rename, so there no crash has left them.
-        is_folder = isinstance(self.backend, Folder)
-        if written is not None and (is_folder or written < long_ago):
-            log_damage(key.partition("/")[2], MANIFEST, "is missing")
-            if not is_folder:
-                self._remove(key)
+        if (written := self.backend.last_written(key)) is None:
+            return
+        log_damage(key.partition("/")[2], MANIFEST, "is missing")
+        if self.backend.leaves_remains and written < long_ago:
+            self._remove(key)
 
     def _remove(self, key: str) -> None:
         self._close(key)

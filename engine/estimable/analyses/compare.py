@@ -80,7 +80,8 @@ def compare(request: CompareRequest, data: Dataset, context: Context) -> Compare
     models = bind(options, request.formulas_to_fit(), data, context)
     fits = [remarked(fit_model(model), context) for model in models]
     largest = max(fits, key=lambda fit: (bool(fit.model.random), fit.parameters))
-    note_weight_unit(largest, context)
+    advice = "Unless the weights count rows, divide them by that before comparing AIC or BIC."
+    note_weight_unit(largest, advice, context)
     tests = [None, *(_test(i, *pair, largest, context) for i, pair in enumerate(pairwise(fits), 1))]
     rows = []
     for number, (formula, fit, test) in enumerate(

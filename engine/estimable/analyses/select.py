@@ -114,7 +114,9 @@ def select(request: SelectRequest, data: Dataset, context: Context) -> SelectTab
     for code, message in passing.items():
         if all(note.code != code for note in context.notes):
             context.note(code, message)
-    note_weight_unit(final, context)
+    if request.criterion != "p":
+        advice = "Moves were judged with precision weights of mean 1, so `aic` may rise in a step."
+        note_weight_unit(final, f"{advice} If the weights count rows, repeat the rows.", context)
     context.note(
         "post_selection",
         "The data chose these terms, so their p-values are too small, their intervals too narrow "

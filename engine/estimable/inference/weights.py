@@ -14,7 +14,7 @@ from estimable.core.request import Alternative, Fields, Measurement, OneOrMore, 
 from estimable.design.predictors import index_of
 
 _LARGEST_WEIGHT = 1e30
-_EXACT, _ROUNDED = 1e-12, 0.06  # 0.3, 0.3, 0.3 and -1 are off by 0.053
+_EXACT, _ROUNDED = 1e-6, 0.06  # 0.3, 0.3, 0.3 and -1 are off by 0.053
 
 _Weight = Annotated[float, Field(ge=-_LARGEST_WEIGHT, le=_LARGEST_WEIGHT)]
 _Row = dict[str, _Weight] | list[_Weight]
@@ -77,7 +77,8 @@ class Contrast(Fields):
 def note_rounded(weights: Floats, subject: str, context: Context) -> None:
     """Rows of weights on means, such as thirds written as 0.33, 0.33 and -0.67."""
     sums, sizes = np.abs(weights.sum(axis=1)), np.abs(weights).sum(axis=1)
-    if ((sums > _EXACT * sizes) & (sums < _ROUNDED * sizes)).any():
+    is_ratio = np.count_nonzero(weights, axis=1) <= 2  # such as 1 and -0.9, for non-inferiority
+    if ((sums > _EXACT * sizes) & (sums < _ROUNDED * sizes) & ~is_ratio).any():
         context.note(
             "rounded_weights",
             f"The weights of {subject} nearly add up to 0, but not quite. Part of the overall mean "

@@ -20,6 +20,7 @@ COLUMNS_SPARED, ROWS_PER_CELL = 24, 8
 _SECONDS_PER_PRODUCT = 1e-9
 _NARROW, _WIDE_SPEEDUP = 50, 10
 _SECONDS_PER_ITERATED_TERM = 5e-3
+_PER_ENCODED = 10  # products' worth of time, for each value of an interaction's columns
 _SECONDS_PER_PAIR = 5e-6
 _ITERATIONS = 10
 _SAMPLED_ROWS = 4_096
@@ -48,7 +49,8 @@ def seconds_to_fit(
         if not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
             products = cells * _per_cell(columns) + rows * min(slopes, columns) ** 2
     if cluster is not None:
-        products += rows * columns + _levels(cluster, data) * columns**2
+        encoded = min(sum(size for term, size in sizes.items() if len(term) > 1), columns)
+        products += rows * (columns + _PER_ENCODED * encoded) + _levels(cluster, data) * columns**2
     seconds = (products + columns**3) * _SECONDS_PER_PRODUCT
     if not (iterated or formula.random):
         return seconds

@@ -75,12 +75,11 @@ def note_aliased(fit: Fit, context: Context) -> None:
         )
 
 
-def note_weight_unit(fit: Fit, context: Context) -> None:
+def note_weight_unit(fit: Fit, consequence: str, context: Context) -> None:
     """For answers in which models are set side by side."""
     if not isclose(fit.weight_unit, 1, rel_tol=1e-3):
         context.note(
             "weighted_likelihood",
             "As in R, this family's log-likelihood, AIC and BIC count a row as often as its weight "
-            "says. Unless the weights count rows, compare models by these figures only after "
-            f"dividing the weights by their mean, {fit.weight_unit:.6g}, as `select` does itself.",
+            f"says, here {fit.weight_unit:.6g} times on average. {consequence}",
         )

@@ -54,7 +54,7 @@ def reduce_blocks(
 
 
 def large_product(left: Floats, right: Floats) -> Floats:
-    """Codings, coefficients and the means of many levels are nearly all zeros, which it skips."""
+    """For what may be large: on all cores, or past the zeros of codings and of many means."""
     width = left.shape[1]
     if width > _WIDE and np.count_nonzero(used := left != 0) < _SPARSE * used.size:
         places = np.divmod(np.flatnonzero(used), width)

@@ -22,6 +22,7 @@ from estimable.numerics.triangle import (
 
 _NO_DIRECTION = 1e-11  # of the squared length of a unit column
 _ROUGH_TOTALS = 100  # a long sum in one level rounds this much worse than a sum by BLAS
+_NARROW = 32  # of more columns, the cross-product is too dear to form in vain
 
 
 class Projection(NamedTuple):
@@ -71,9 +72,10 @@ class Indicators:
         self, columns: TallMatrix, width: int, weight: Floats, solve: Callable[[Floats], Floats]
     ) -> Projection:
         """On long data in one pass, unless the effects leave too little to tell by a difference."""
-        totals, gram = self._sums(columns, width)
+        is_tried = width <= _NARROW and len(row_blocks(self.n_rows, width)) > 1
+        totals, gram = self._sums(columns, width, with_gram=is_tried)
         effects = solve(totals)
-        if len(row_blocks(self.n_rows, width)) > 1:
+        if is_tried:
             squares = np.maximum(gram.diagonal(), effects**2 @ weight)  # crossed effects can cancel
             left = well_conditioned_root(gram - effects @ totals.T, _ROUGH_TOTALS * squares)
             if left is not None:
@@ -83,17 +85,21 @@ class Indicators:
         deviations = weighted(self._less(columns, effects), self.weights)
         return Projection(effects, reduce_rows(deviations, self.n_rows, width))
 
-    def _sums(self, columns: TallMatrix, width: int) -> tuple[Floats, Floats]:
-        """The columns' weighted totals in each level, and their cross-product."""
+    def _sums(
+        self, columns: TallMatrix, width: int, with_gram: bool = False
+    ) -> tuple[Floats, Floats]:
+        """The columns' weighted totals in each level, and if asked their cross-product."""
+        crossed = width * with_gram
 
         def of_block(rows: slice) -> Floats:
             plain = columns(rows)
             block = plain if self.weights is None else plain * self.weights[rows]
             sums = [[np.bincount(g.codes[rows], c, g.count) for c in block] for g in self.groupings]
-            return np.hstack([*sums, np.dot(block, plain.T)], dtype=np.float64)
+            return np.hstack([*sums, np.dot(block, plain[:crossed].T)], dtype=np.float64)
 
         both = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, width))
-        return both[:, :-width], both[:, -width:]
+        levels = both.shape[1] - crossed
+        return both[:, :levels], both[:, levels:]
 
     def _less(self, columns: TallMatrix, effects: Floats) -> TallMatrix:
         """The columns without the effects of each row's levels."""

@@ -32,7 +32,7 @@ def dealt_groups(
         if len(new) > 1 or set(new) & {"", *SUMMARY_COLUMNS} or set(names) <= fixed.keys():
             raise _bad_group(label, "must bring one random factor of a new name, or hold one")
         if not new:
-            if plan.count is not None or plan.within is not None:
+            if plan.count is not None or plan.within is not None or plan.dropout:
                 raise _bad_group(label, "follows from its factors, so it takes only `sd`")
             continue
         if plan.count is None:
@@ -45,8 +45,7 @@ def dealt_groups(
         outer = {n: f for n, f in known.items() if n in names or (n in fixed and n not in within)}
         sets, runs = cross(outer, rows.n_rows), cross(fixed | outer, rows.n_rows).codes
         order = np.lexsort([*(group.codes for group in groups.values()), runs])
-        codes = _deal(label, plan.count, sets, runs, order, fixed)
-        dealt = Factor.of_numbers(codes.astype(np.float64))
+        dealt = Factor.of_numbers(_deal(label, study, sets, runs, order).astype(np.float64))
         _note_uneven(new[0], dealt, groups, runs, context)
         groups[new[0]] = dealt
     return {name: NumberColumn(own.codes.astype(np.float64) + 1) for name, own in groups.items()}
@@ -69,13 +68,14 @@ def _in_turn(study: Study, formula: Formula) -> list[_Term]:
     return sorted(terms, key=rank)
 
 
-def _deal(
-    label: str, count: int, sets: Cells, runs: Ints, order: Ints, fixed: Collection[str]
-) -> Ints:
+def _deal(label: str, study: Study, sets: Cells, runs: Ints, order: Ints) -> Ints:
     """Share the groups among the sets of rows, and deal each run of a set to its groups in turn.
 
     A run is the part of one cell that lies in one set, and `order` sorts the rows by run.
     """
+    plan = study.random[label]
+    assert plan.count is not None
+    count = plan.count
     lengths, turn = np.bincount(runs), np.empty(len(runs), np.intp)
     turn[order] = np.arange(len(runs)) - np.repeat(lengths.cumsum() - lengths, lengths)
     longest, length = np.zeros(sets.count, np.intp), lengths[runs]
@@ -86,15 +86,14 @@ def _deal(
             f"has a `count` of {count:,}, but the cells have rows for {longest.sum():,}. A cell's "
             "`n` counts its rows in all groups, and `within` names what varies inside one",
         )
-    if not (shares := _shares(count, longest, sets, fixed)).all():
+    if not (shares := _shares(count, longest, sets, study.factors)).all():
         detail = f"has too small a `count` for the {len(shares):,} sets of rows that share no group"
         raise _bad_group(label, detail)
-    share = shares[sets.codes]
-    each, spare = np.divmod(longest[sets.codes], share)
-    # Too few rows for all groups alike, but just right for some of them: the others dropped out.
-    is_dropout = (length % share > 0) & (spare == 0) & (length % each == 0)
-    codes: Ints = (shares.cumsum() - shares)[sets.codes]
-    return codes + turn % np.where(is_dropout, length // each, share)
+    present = shares[sets.codes]
+    if plan.dropout:
+        present = -(-length * present // longest[sets.codes])
+    codes: Ints = (shares.cumsum() - shares)[sets.codes] + turn % present
+    return codes
 
 
 def _shares(count: int, sizes: Ints, sets: Cells, fixed: Collection[str]) -> Ints:
@@ -109,7 +108,7 @@ def _shares(count: int, sizes: Ints, sets: Cells, fixed: Collection[str]) -> Int
     for own, quota in zip(members, quotas, strict=True):
         shares[own] = _in_proportion(quota, sizes[own], held[parents.codes[own]])
         held[parents.codes[own]] += shares[own]
-    return shares
+    return shares if shares.all() else _in_proportion(count, sizes, 0)  # every set needs a group
 
 
 def _in_proportion(count: int, sizes: Ints, held: Ints | int) -> Ints:

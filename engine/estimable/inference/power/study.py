@@ -71,6 +71,8 @@ class RandomGroup(Fields):
     sd: Annotated[float, Field(ge=0), _within(0, _LARGEST)]
     within: Names | None = None
     """The factors that vary within one group. Default: all, as in complete blocks."""
+    dropout: bool = False
+    """Whether a smaller cell lacks some of these groups, and not some rows of each."""
 
 
 class PlannedComparisons(Fields):

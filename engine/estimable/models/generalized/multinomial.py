@@ -182,7 +182,9 @@ class MultinomialFit(LikelihoodFit):
 
     @property
     def cases(self) -> float:
-        return self.model.n if self.model.weights is None else float(self.model.weights.sum())
+        """Weights count rows, unless they are too small to, and would undo the penalty."""
+        weights = self.model.weights
+        return max(self.model.n, 0.0 if weights is None else float(weights.sum()))
 
     @property
     def log_likelihood(self) -> float:
