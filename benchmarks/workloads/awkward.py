@@ -64,6 +64,7 @@ def shapes(service, r):
     yield _regression("1,000 long levels, absorbed", service, r, frame, formula, both, slice(1, 4))
     yield _regression("1,000 long levels, each tested", service, r, frame, formula, ["glum"])
     yield from _crossed(service, r, rng)
+    yield _separate_slopes(service, r)
     yield _selection(service, r, rng)
 
 
@@ -88,6 +89,18 @@ def _crossed(service, r, rng):
           ssc = fixest::ssc(K.fixef = 'full')))"""
     )
     yield Race(f"{name}, absorbed and clustered", ours, {"fixest": peer}, target=2, rounds=3)
+
+
+def _separate_slopes(service, r):
+    """The peer absorbs each level's line, and tests only the slope that they share."""
+    rng = np.random.default_rng(15)
+    frame, g = _with_response(rng, predictors(rng, 2)), rng.integers(300, size=ROWS)
+    frame["y"] += rng.normal(size=300)[g] + rng.normal(size=300)[g] * frame.x1
+    r.load(frame := frame.assign(g=pd.Categorical.from_codes(g, [f"g{i}" for i in range(300)])))
+    fields = {"formula": "y ~ x0 + g*x1", "data": service.store(frame)}
+    ours = service.runner("regression", "coefficients", "statistic", slice(1, 2), **fields)
+    peer = r.runner("fixest::tstat(fixest::feols(y ~ x0 | g[x1], d, nthreads = 2, vcov = 'iid'))")
+    return Race("300 separate slopes, absorbed", ours, {"fixest": peer}, target=2, rounds=3)
 
 
 def _selection(service, r, rng):

@@ -367,7 +367,7 @@ def laid_out(sizes, formula="y ~ a", **random):
 )
 def test_a_smaller_cell_has_fewer_rows_for_all_or_fewer_groups(n, dropout, rows_each):
     rows, notes = laid_out({"first": 60, "second": n}, subject={"count": 12, "dropout": dropout})
-    assert rows[rows.a == "second"].groupby("subject").size().tolist() == rows_each
+    assert rows[rows.a == "second"].groupby("subject", sort=False).size().tolist() == rows_each
     assert bool(notes) == (n != 36)
 
 

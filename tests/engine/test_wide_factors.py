@@ -51,6 +51,7 @@ def agrees(monkeypatch):
         by_codes = analyse(analysis, data, **fields)
         monkeypatch.setattr(design, "_WIDE_FACTOR", 10**6)
         monkeypatch.setattr(reduction, "_SPARED_BY_MARGINS", 10**6)
+        monkeypatch.setattr(reduction, "_has_many_slopes", lambda _: False)
         by_columns = analyse(analysis, data, **fields)
         assert by_codes.notes == by_columns.notes
         for name, table in by_columns.items():
@@ -77,6 +78,59 @@ def agrees(monkeypatch):
 def test_crossed_factors(agrees, projections, formula, weights):
     agrees("regression", panel(), formula=formula, weights=weights)
     assert projections[0]
+
+
+@pytest.fixture
+def reductions(monkeypatch):
+    calls, reduce = [], reduction.cell_triangles
+    monkeypatch.setattr(reduction, "cell_triangles", lambda *a: calls.append(a) or reduce(*a))
+    return calls
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ firm*x",
+        "y ~ 0 + firm:x + offset(w)",
+        "y ~ x:firm + shift + age",
+        "y ~ firm/poly(x, 2) + w",  # the rare firm has too few rows for its curve
+        "y ~ firm*(x + age)",
+        "y ~ shift*firm*x",
+        "y ~ sector/firm*x",
+    ],
+)
+def test_a_slope_for_each_level(agrees, reductions, formula, weights):
+    agrees("regression", panel(), formula=formula, weights=weights)
+    assert reductions
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"formula": "y ~ week*x", "vcov": "HC3"},
+        {"formula": "count ~ week*x", "family": "poisson"},
+        {"formula": "y ~ week*x", "factors": {"week": {"coding": "helmert"}}},
+    ],
+    ids=str,
+)
+def test_terms_with_a_slope_for_each_level(agrees, reductions, fields):
+    agrees("anova", panel(), **fields)
+    assert reductions
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_long_data_have_each_level_s_own_line(reductions, weights):
+    """Sorted, far from zero, and with one dominant level in which the covariate is constant."""
+    rng = np.random.default_rng(2)
+    level = np.sort(rng.choice(30, 150_000, p=[0.02 / 29] * 29 + [0.98]))
+    x = 1.7e9 + np.where(level == 29, 0.3, rng.uniform(0, 1e4, len(level)))
+    y = level * (x - 1.7e9) / 1e4 + rng.normal(size=len(x))
+    data = pd.DataFrame({"a": level, "x": x, "y": y, "w": 0.1})
+    found = analyse("regression", data, formula="y ~ 0 + a + a:x", factors="a", weights=weights)
+    lines = [np.polyfit(x[level == own] - 1.7e9, y[level == own], 1)[0] for own in range(29)]
+    assert_allclose(found["coefficients"].estimate[30:], [*lines, np.nan], rtol=1e-9)
+    assert reductions
 
 
 @pytest.mark.parametrize("coding", ["sum", "helmert"])

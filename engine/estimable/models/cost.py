@@ -23,7 +23,7 @@ _SECONDS_PER_ITERATED_TERM = 5e-3
 _PER_ENCODED = 10  # products' worth of time, for each value of an interaction's columns
 _SECONDS_PER_PAIR = 5e-6
 _ITERATIONS = 10
-_SAMPLED_ROWS = 4_096
+_SAMPLED_ROWS, _MOST_REDUCED = 4_096, 65_536
 
 
 def seconds_to_fit(
@@ -46,7 +46,11 @@ def seconds_to_fit(
         slopes = sum(size for term, size in sizes.items() if not coded.issuperset(term))
         cells = min(prod(widths[variable] for variable in coded), rows)
         spared = (columns - slopes) / 2  # at least, since levels count here and not their contrasts
-        if not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
+        covariates = sum(width for variable, width in widths.items() if variable not in coded)
+        is_plain = all(len(set(term) - coded) < 2 for term in sizes)
+        if is_plain and suits_cell_triangles(slopes // 2, covariates, cells, rows):
+            products = cells * (covariates + 2) * columns**2 + rows * _PER_ENCODED * slopes
+        elif not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
             products = cells * _per_cell(columns) + rows * min(slopes, columns) ** 2
     if cluster is not None:
         encoded = min(sum(size for term, size in sizes.items() if len(term) > 1), columns)
@@ -57,6 +61,12 @@ def seconds_to_fit(
     per_iteration = seconds + data.n_rows * 100 * _SECONDS_PER_PRODUCT
     crossed = _crossed_effects(formula, data) ** 3 * _SECONDS_PER_PRODUCT
     return _ITERATIONS * per_iteration + crossed + _SECONDS_PER_ITERATED_TERM * len(formula.terms)
+
+
+def suits_cell_triangles(slopes: int, covariates: int, cells: int, rows: int) -> bool:
+    """Whether so many columns of slopes are best had from each cell's triangle of covariates."""
+    width = covariates + 2
+    return slopes > max(width**2, COLUMNS_SPARED) and 2 * cells * width < min(rows, _MOST_REDUCED)
 
 
 def seconds_to_compare(of: Collection[str], by: Collection[str], data: Dataset) -> float:

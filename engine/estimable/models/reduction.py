@@ -11,9 +11,10 @@ from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
 from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, Term, columns_of
 from estimable.design.predictors import Categorical
-from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL
+from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL, suits_cell_triangles
 from estimable.models.model import Model
 from estimable.numerics.blocks import large_product
+from estimable.numerics.cell_triangles import cell_triangles
 from estimable.numerics.indicators import Indicators
 from estimable.numerics.triangle import (
     TallMatrix,
@@ -37,7 +38,9 @@ _SMALLEST = 1e-140
 def triangle_for(model: Model) -> Floats:
     """Columns are shifted to near zero on the way, so that a large mean costs no digits."""
     design, spared = model.design, model.design.factor_width
-    if spared > _SPARED_BY_MARGINS and (found := _through_margins(model)):
+    if _has_many_slopes(model):
+        triangle, shift = _through_cell_triangles(model)
+    elif spared > _SPARED_BY_MARGINS and (found := _through_margins(model)):
         triangle, shift = found
     elif not design.covariates:
         triangle, shift = _of_factors(model)
@@ -110,6 +113,46 @@ def _through_cells(model: Model) -> _Shifted:
     varying, indicators = _Varying.of(model), Indicators([model.cells], model.weights)
     weight, (means, left) = indicators.means(varying.columns, len(varying.places))
     return varying.joined(_between_cells(model, varying.places, means, weight), left)
+
+
+def _has_many_slopes(model: Model) -> bool:
+    """Of a few covariates, as when each of many levels has a line of its own."""
+    design = model.design
+    if (slopes := design.width - design.factor_width) <= COLUMNS_SPARED:
+        return False
+    covariates = sum(covariate.width for covariate in design.covariates)
+    if slopes == covariates or any(len(term.slope) > 1 for term in design.terms):
+        return False
+    return suits_cell_triangles(slopes, covariates, model.cells.count, model.frame.n_rows)
+
+
+def _through_cell_triangles(model: Model) -> _Shifted:
+    """In one cell, every column is a multiple of the constant or of a covariate's."""
+    design = model.design
+    plain = design.subset(Term((own,), {}, 0, own.width) for own in design.covariates)
+    columns, origins = _shifted_rows(model, plain)
+    reduced, owners = cell_triangles(weighted(columns, model.weights), len(origins), model.cells)
+    shift, sources = np.zeros(design_columns(design).stop + 1), []
+    shift[-1], plain_of = origins[-1], {term.slope: term for term in plain.terms}
+    for term in (term for term in design.terms if term.has_covariate):
+        source, places = _places(plain, [plain_of[term.slope]]), _places(design, [term])
+        values = reduced[source]
+        if term.factors:  # only a covariate's own column can keep its shift
+            values += origins[source, None] * reduced[0]
+        else:
+            shift[places] = origins[source]
+        sources.append((term, places, values))
+
+    def encoded(rows: slice) -> Floats:
+        cells = model.cell_frame.take(owners[rows])
+        block = _factor_columns(design, design.factor_terms, cells) * reduced[0, rows]
+        slots = {factor: factor.read(cells) for factor in design.factors.values()}
+        for term, places, values in sources:
+            block[places] = term.encode({**slots, **dict.fromkeys(term.slope, values[:, rows])})
+        block[-1] = reduced[-1, rows]
+        return block
+
+    return reduce_rows(encoded, len(owners), len(shift)), shift
 
 
 def _through_margins(model: Model) -> _Shifted | None:
