@@ -65,6 +65,7 @@ def shapes(service, r):
     yield _regression("1,000 long levels, each tested", service, r, frame, formula, ["glum"])
     yield from _crossed(service, r, rng)
     yield _separate_slopes(service, r)
+    yield _counts_in_cells(service, r)
     yield _selection(service, r, rng)
 
 
@@ -101,6 +102,19 @@ def _separate_slopes(service, r):
     ours = service.runner("regression", "coefficients", "statistic", slice(1, 2), **fields)
     peer = r.runner("fixest::tstat(fixest::feols(y ~ x0 | g[x1], d, nthreads = 2, vcov = 'iid'))")
     return Race("300 separate slopes, absorbed", ours, {"fixest": peer}, target=2, rounds=3)
+
+
+def _counts_in_cells(service, r):
+    rng = np.random.default_rng(16)
+    frame, g, h = predictors(rng, 1), rng.integers(100, size=ROWS), rng.integers(3, size=ROWS)
+    frame["y"] = rng.poisson(np.exp(frame.x0 / 5 + rng.normal(0, 0.3, (100, 3))[g, h])) * 1.0
+    for name, codes in ("g", g), ("h", h):
+        frame[name] = pd.Categorical(codes).rename_categories(f"{name}{{}}".format)
+    r.load(frame)
+    fields = {"formula": "y ~ x0 + g*h", "family": "poisson", "data": service.store(frame)}
+    ours = service.runner("regression", "coefficients", "estimate", slice(1, 2), **fields)
+    peer = r.runner("coef(fixest::fepois(y ~ x0 | g^h, d, nthreads = 2, vcov = 'iid'))")
+    return Race("Poisson, 100 × 3 cells, absorbed", ours, {"fixest": peer}, target=2, rounds=3)
 
 
 def _selection(service, r, rng):

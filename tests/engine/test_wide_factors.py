@@ -50,6 +50,7 @@ def agrees(monkeypatch):
     def check(analysis, data, **fields):
         by_codes = analyse(analysis, data, **fields)
         monkeypatch.setattr(design, "_WIDE_FACTOR", 10**6)
+        monkeypatch.setattr(design, "_WIDE_INTERACTION", 10**6)
         monkeypatch.setattr(reduction, "_SPARED_BY_MARGINS", 10**6)
         monkeypatch.setattr(reduction, "_has_many_slopes", lambda _: False)
         by_columns = analyse(analysis, data, **fields)
@@ -109,6 +110,10 @@ def test_a_slope_for_each_level(agrees, reductions, formula, weights):
     "fields",
     [
         {"formula": "y ~ week*x", "vcov": "HC3"},
+        {"formula": "y ~ firm*x", "vcov": "HC1"},
+        {"formula": "y ~ x*shift*week", "vcov": "HC2"},
+        {"formula": "y ~ week*x*w"},
+        {"formula": "y ~ x*week*poly(w, 2)"},
         {"formula": "count ~ week*x", "family": "poisson"},
         {"formula": "y ~ week*x", "factors": {"week": {"coding": "helmert"}}},
     ],
@@ -138,6 +143,21 @@ def test_any_coding(agrees, projections, coding):
     factors = {"firm": {"coding": coding}, "week": {"reference": "week7"}}
     agrees("regression", panel(), formula="y ~ firm + week + x", factors=factors, vcov="HC2")
     assert projections[0]
+
+
+@pytest.mark.parametrize("vcov", ["classical", *ROBUST], ids=str)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"formula": "y ~ week*shift + x", "weights": "w"},
+        {"formula": "y ~ shift/week/x + poly(age, 2)"},
+        {"formula": "y ~ week*shift + age + I(age^2)"},  # which needs refining
+        {"formula": "count ~ shift*week + x:week", "family": "poisson"},
+    ],
+    ids=str,
+)
+def test_wide_interactions(agrees, fields, vcov):
+    agrees("regression", panel(), vcov=vcov, **fields)
 
 
 @pytest.mark.parametrize("vcov", ROBUST, ids=str)

@@ -1,4 +1,4 @@
-"""Products with the design matrix, in which a term of one factor may stay as codes."""
+"""Products with the design matrix, in which the factors of a term may stay as codes."""
 
 from collections.abc import Callable
 
@@ -18,20 +18,21 @@ class DesignBlock:
 
     def __init__(self, design: Design, frame: Frame) -> None:
         self._width, (coded, rest, self._places) = design.width, design.parts
-        self._columns = rest.encode(frame)
-        self._coded = [(columns, matrix, factor.read(frame)) for columns, factor, matrix in coded]
+        self._frame, self._columns = frame, rest.encode(frame)
+        self._coded = [(term, term.cell_of(frame)) for term in coded]
 
     def times(self, coefficients: Floats) -> Floats:
         total: Floats = coefficients[self._places] @ self._columns
-        for columns, matrix, slots in self._coded:
-            total += (coefficients[columns] @ matrix)[slots]
+        for term, cells in self._coded:
+            total += term.scaled((coefficients[term.columns] @ term.coding)[cells], self._frame)
         return total
 
     def transposed_times(self, values: Floats) -> Floats:
         products = np.empty(self._width)
         products[self._places] = np.dot(self._columns, values)
-        for columns, matrix, slots in self._coded:
-            products[columns] = matrix @ np.bincount(slots, values, matrix.shape[1])
+        for term, cells in self._coded:
+            totals = np.bincount(cells, term.scaled(values, self._frame), term.n_cells)
+            products[term.columns] = term.coding @ totals
         return products
 
 
@@ -53,13 +54,13 @@ def times_matrix(design: Design, right: Floats) -> Callable[[Frame], Floats]:
     coded, rest, places = design.wide_parts
     if not coded:
         return lambda frame: right.T @ design.encode(frame)
-    by_level = {factor: matrix.T @ right[columns] for columns, factor, matrix in coded}
+    by_cell = {term: term.coding.T @ right[term.columns] for term in coded}
 
     def product(frame: Frame) -> Floats:
-        total = rest.encode(frame).T @ right[places]
-        for factor, rows in by_level.items():
-            total += rows[factor.read(frame)]
-        return total.T
+        total = (rest.encode(frame).T @ right[places]).T
+        for term, rows in by_cell.items():
+            total += term.scaled(rows[term.cell_of(frame)].T, frame)
+        return total
 
     return product
 
@@ -72,9 +73,11 @@ def column_sums(design: Design, frame: Frame, values: Floats, groups: Factor) ->
         scores = rest.encode(frame.block(rows)) * values[rows]
         for place, column in zip(places, scores, strict=True):
             np.add.at(sums[place], codes[rows], column)
-    for columns, factor, matrix in coded:
-        cells = np.bincount(codes * factor.size + factor.read(frame), values, count * factor.size)
-        sums[columns] = large_product(matrix, np.asarray(cells, np.float64).reshape(count, -1).T)
+    for term in coded:
+        cells = codes * term.n_cells + term.cell_of(frame)
+        totals = np.bincount(cells, term.scaled(values, frame), count * term.n_cells)
+        by_group = np.asarray(totals, np.float64).reshape(count, -1)
+        sums[term.columns] = large_product(term.coding, by_group.T)
     return sums
 
 
@@ -83,21 +86,21 @@ class PreciseRows:
 
     def __init__(self, design: Design, frame: Frame) -> None:
         self._design, self._frame = design, frame
-        coded, rest, _ = design.wide_parts
+        coded, rest, _ = design.precise_parts
         # Each block passes over a coding's whole matrix, so those blocks are longer.
         self.blocks = row_blocks(frame.n_rows, rest.width * (1 if coded else 4))
 
     def of(self, rows: slice) -> PreciseMatrix:
-        (coded, rest, places), frame = self._design.wide_parts, self._frame.block(rows)
+        (coded, rest, places), frame = self._design.precise_parts, self._frame.block(rows)
         if not coded:
             return SlicedMatrix(self._design.encode(frame))
         factors = (
-            (columns, CodedMatrix(sliced, factor.size, factor.read(frame)))
-            for (columns, factor, _), sliced in zip(coded, self._codings, strict=True)
+            (term.columns, CodedMatrix(sliced, term.n_cells, term.cell_of(frame)))
+            for term, sliced in zip(coded, self._codings, strict=True)
         )
         dense = SlicedMatrix(rest.encode(frame))
         return SideBySide(self._design.width, [(places, dense), *factors])
 
     @cached_property
     def _codings(self) -> list[SlicedMatrix]:
-        return [SlicedMatrix(own.matrix) for own in self._design.wide_parts.coded]
+        return [SlicedMatrix(term.coding) for term in self._design.precise_parts.coded]

@@ -23,7 +23,8 @@ SHARED_WIDTH = 64
 KEPT_ROWS = 512
 """So few rows are encoded once, however many passes a fit makes."""
 
-_WIDE_FACTOR = 40  # columns
+_WIDE_FACTOR, _WIDE_INTERACTION = 40, 8  # columns
+_SPARE_CELLS = 16  # for each column, beyond which a term's coding is too large
 
 Readings = Mapping[Any, Any]
 """On some rows: each factor's slots, and each covariate's columns."""
@@ -47,6 +48,10 @@ class Term:
     @property
     def factors(self) -> tuple[Categorical, ...]:
         return tuple(self.bases)
+
+    @cached_property
+    def covariates(self) -> tuple[Covariate, ...]:
+        return tuple(p for p in self.predictors if isinstance(p, Covariate))
 
     @property
     def has_covariate(self) -> bool:
@@ -104,6 +109,30 @@ class Term:
     @cached_property
     def matrices(self) -> dict[Categorical, Floats]:
         return {factor: basis.matrix() for factor, basis in self.bases.items()}
+
+    @property
+    def n_cells(self) -> int:
+        return prod(factor.size for factor in self.bases)
+
+    @cached_property
+    def coding(self) -> Floats:
+        """(width, cells): its columns in each cell of its factors, with its covariates at 1."""
+        if len(self.bases) == 1:
+            return self.matrices[self.factors[0]]
+        grid = np.indices([factor.size for factor in self.bases]).reshape(len(self.bases), -1)
+        ones = dict.fromkeys(self.slope, np.ones((1, self.n_cells)))
+        return np.asarray(self.encode(ones | dict(zip(self.bases, grid, strict=True))))
+
+    def cell_of(self, frame: Frame) -> Ints:
+        """Each row's column of `coding`."""
+        slots = [factor.read(frame) for factor in self.bases]
+        return slots[0] if len(slots) == 1 else cell_index(self.factors, slots)
+
+    def scaled(self, values: Floats, frame: Frame) -> Floats:
+        """Times its covariates, each of one column. `values` end in an axis of rows."""
+        for covariate in self.covariates:
+            values = values * covariate.read(frame)[0]
+        return values
 
 
 @record
@@ -217,20 +246,29 @@ class Design:
 
     @cached_property
     def parts(self) -> "DesignParts":
-        """For products with a vector, in which codes always beat columns."""
+        """For products with a vector, in which a factor's codes always beat its columns."""
         return self._parts(0)
 
     @cached_property
     def wide_parts(self) -> "DesignParts":
-        """For products with a matrix, in which only a wide factor is quicker as codes."""
+        """For products with a matrix, in which only a wide term is quicker as codes."""
         return self._parts(_WIDE_FACTOR)
 
-    def _parts(self, wider_than: int) -> "DesignParts":
-        lone = [t for t in self.terms if len(t.predictors) == len(t.bases) == 1]
-        coded = [term for term in lone if term.width > wider_than]
-        others = [term for term in self.terms if term not in coded]
-        codings = [Coded(t.columns, *own) for t in coded for own in t.matrices.items()]
-        return DesignParts(codings, self.subset(others), np.array(columns_of(others), np.intp))
+    @cached_property
+    def precise_parts(self) -> "DesignParts":
+        """For compensated products, in which a term with a covariate needs its columns."""
+        return self._parts(_WIDE_FACTOR, with_slopes=False)
+
+    def _parts(self, wider_than: int, with_slopes: bool = True) -> "DesignParts":
+        def is_coded(term: Term) -> bool:
+            if len(term.predictors) == len(term.bases) == 1:
+                return term.width > wider_than
+            is_wide = term.width > max(wider_than, _WIDE_INTERACTION, term.n_cells / _SPARE_CELLS)
+            return is_wide and all(with_slopes and own.width == 1 for own in term.covariates)
+
+        others = [term for term in self.terms if not is_coded(term)]
+        coded = list(filter(is_coded, self.terms))
+        return DesignParts(coded, self.subset(others), np.array(columns_of(others), np.intp))
 
     def offset(self, frame: Frame) -> Floats | float:
         return sum((offset.values(frame) for offset in self.offsets), 0.0)
@@ -245,17 +283,9 @@ class Design:
         return Design(tuple(kept), tuple(used), self.offsets)
 
 
-class Coded(NamedTuple):
-    """A term that is one factor, whose rows of X follow from its codes."""
-
-    columns: slice
-    factor: Categorical
-    matrix: Floats
-    """(columns, levels)."""
-
-
 class DesignParts(NamedTuple):
-    coded: list[Coded]
+    coded: list[Term]
+    """Those whose rows of X are taken from their `coding`."""
     rest: Design
     places: Ints
     """Of the rest's columns in the whole."""

@@ -1,7 +1,7 @@
 """The triangle of [1, X, y], by the cheapest route. X itself is never held whole."""
 
 from collections.abc import Sequence
-from math import isfinite
+from math import isfinite, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -120,16 +120,23 @@ def _has_many_slopes(model: Model) -> bool:
     design = model.design
     if (slopes := design.width - design.factor_width) <= COLUMNS_SPARED:
         return False
-    covariates = sum(covariate.width for covariate in design.covariates)
-    if slopes == covariates or any(len(term.slope) > 1 for term in design.terms):
+    plain = _without_factors(design)
+    if slopes == plain.width or any(
+        sum(c.width > 1 for c in t.covariates) > 1 for t in plain.terms
+    ):
         return False
-    return suits_cell_triangles(slopes, covariates, model.cells.count, model.frame.n_rows)
+    return suits_cell_triangles(slopes, plain.width, model.cells.count, model.frame.n_rows)
+
+
+def _without_factors(design: Design) -> Design:
+    """A term for each covariate, or product of them, that some term has."""
+    products = {term.slope: term.covariates for term in design.terms if term.has_covariate}
+    return design.subset(Term(own, {}, 0, prod(c.width for c in own)) for own in products.values())
 
 
 def _through_cell_triangles(model: Model) -> _Shifted:
-    """In one cell, every column is a multiple of the constant or of a covariate's."""
-    design = model.design
-    plain = design.subset(Term((own,), {}, 0, own.width) for own in design.covariates)
+    """In one cell, every column is a multiple of the constant or of a product of covariates."""
+    design, plain = model.design, _without_factors(model.design)
     columns, origins = _shifted_rows(model, plain)
     reduced, owners = cell_triangles(weighted(columns, model.weights), len(origins), model.cells)
     shift, sources = np.zeros(design_columns(design).stop + 1), []
@@ -148,7 +155,9 @@ def _through_cell_triangles(model: Model) -> _Shifted:
         block = _factor_columns(design, design.factor_terms, cells) * reduced[0, rows]
         slots = {factor: factor.read(cells) for factor in design.factors.values()}
         for term, places, values in sources:
-            block[places] = term.encode({**slots, **dict.fromkeys(term.slope, values[:, rows])})
+            readings = slots | dict.fromkeys(term.covariates, np.ones((1, cells.n_rows)))
+            widest = max(term.covariates, key=lambda own: own.width)  # stands for their product
+            block[places] = term.encode({**readings, widest: values[:, rows]})
         block[-1] = reduced[-1, rows]
         return block
 
