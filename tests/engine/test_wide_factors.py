@@ -52,7 +52,7 @@ def agrees(monkeypatch):
         monkeypatch.setattr(design, "_WIDE_FACTOR", 10**6)
         monkeypatch.setattr(design, "_WIDE_INTERACTION", 10**6)
         monkeypatch.setattr(reduction, "_SPARED_BY_MARGINS", 10**6)
-        monkeypatch.setattr(reduction, "_has_many_slopes", lambda _: False)
+        monkeypatch.setattr(reduction, "_few_covariates", lambda _: None)
         by_columns = analyse(analysis, data, **fields)
         assert by_codes.notes == by_columns.notes
         for name, table in by_columns.items():
@@ -122,6 +122,24 @@ def test_a_slope_for_each_level(agrees, reductions, formula, weights):
 def test_terms_with_a_slope_for_each_level(agrees, reductions, fields):
     agrees("anova", panel(), **fields)
     assert reductions
+
+
+@pytest.mark.parametrize("fields", [{}, {"weights": "w"}, {"family": "poisson"}], ids=str)
+@pytest.mark.parametrize("formula", ["count ~ week*dose", "count ~ week/dose + x"])
+@pytest.mark.parametrize(("control", "dose"), [("week0", 0), ("week7", 0), ("week7", 0.1)])
+def test_a_control_at_one_dose_has_no_slope(agrees, reductions, control, dose, formula, fields):
+    data = panel().assign(dose=lambda d: np.where(d.week == control, dose, 3000 + 900 * d.x.abs()))
+    data["x"] = data.w**2
+    agrees("anova", data, formula=formula, **fields)
+    assert reductions
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC3"])
+@pytest.mark.parametrize(
+    "formulas", [["y ~ week + w", "y ~ week*w"], ["y ~ week*w", "y ~ week*poly(w, 2)"]]
+)
+def test_comparing_slopes(agrees, formulas, vcov):
+    agrees("compare", panel(), formulas=formulas, vcov=vcov)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

@@ -19,20 +19,20 @@ class DesignBlock:
     def __init__(self, design: Design, frame: Frame) -> None:
         self._width, (coded, rest, self._places) = design.width, design.parts
         self._frame, self._columns = frame, rest.encode(frame)
-        self._coded = [(term, term.cell_of(frame)) for term in coded]
+        self._coded = [(part, part.cells(frame)) for part in coded]
 
     def times(self, coefficients: Floats) -> Floats:
         total: Floats = coefficients[self._places] @ self._columns
-        for term, cells in self._coded:
-            total += term.scaled((coefficients[term.columns] @ term.coding)[cells], self._frame)
+        for part, cells in self._coded:
+            total += part.scaled((coefficients[part.columns] @ part.matrix)[cells], self._frame)
         return total
 
     def transposed_times(self, values: Floats) -> Floats:
         products = np.empty(self._width)
         products[self._places] = np.dot(self._columns, values)
-        for term, cells in self._coded:
-            totals = np.bincount(cells, term.scaled(values, self._frame), term.n_cells)
-            products[term.columns] = term.coding @ totals
+        for part, cells in self._coded:
+            totals = np.bincount(cells, part.scaled(values, self._frame), part.widest.n_cells)
+            products[part.columns] = part.matrix @ totals
         return products
 
 
@@ -54,12 +54,12 @@ def times_matrix(design: Design, right: Floats) -> Callable[[Frame], Floats]:
     coded, rest, places = design.wide_parts
     if not coded:
         return lambda frame: right.T @ design.encode(frame)
-    by_cell = {term: term.coding.T @ right[term.columns] for term in coded}
+    by_cell = {part: part.matrix.T @ right[part.columns] for part in coded}
 
     def product(frame: Frame) -> Floats:
         total = (rest.encode(frame).T @ right[places]).T
-        for term, rows in by_cell.items():
-            total += term.scaled(rows[term.cell_of(frame)].T, frame)
+        for part, rows in by_cell.items():
+            total += part.scaled(rows[part.cells(frame)].T, frame)
         return total
 
     return product
@@ -73,11 +73,11 @@ def column_sums(design: Design, frame: Frame, values: Floats, groups: Factor) ->
         scores = rest.encode(frame.block(rows)) * values[rows]
         for place, column in zip(places, scores, strict=True):
             np.add.at(sums[place], codes[rows], column)
-    for term in coded:
-        cells = codes * term.n_cells + term.cell_of(frame)
-        totals = np.bincount(cells, term.scaled(values, frame), count * term.n_cells)
+    for part in coded:
+        cells = codes * part.widest.n_cells + part.cells(frame)
+        totals = np.bincount(cells, part.scaled(values, frame), count * part.widest.n_cells)
         by_group = np.asarray(totals, np.float64).reshape(count, -1)
-        sums[term.columns] = large_product(term.coding, by_group.T)
+        sums[part.columns] = large_product(part.matrix, by_group.T)
     return sums
 
 
@@ -95,12 +95,12 @@ class PreciseRows:
         if not coded:
             return SlicedMatrix(self._design.encode(frame))
         factors = (
-            (term.columns, CodedMatrix(sliced, term.n_cells, term.cell_of(frame)))
-            for term, sliced in zip(coded, self._codings, strict=True)
+            (part.columns, CodedMatrix(sliced, part.widest.n_cells, part.cells(frame)))
+            for part, sliced in zip(coded, self._codings, strict=True)
         )
         dense = SlicedMatrix(rest.encode(frame))
         return SideBySide(self._design.width, [(places, dense), *factors])
 
     @cached_property
     def _codings(self) -> list[SlicedMatrix]:
-        return [SlicedMatrix(term.coding) for term in self._design.precise_parts.coded]
+        return [SlicedMatrix(part.matrix) for part in self._design.precise_parts.coded]

@@ -114,26 +114,6 @@ class Term:
     def n_cells(self) -> int:
         return prod(factor.size for factor in self.bases)
 
-    @cached_property
-    def coding(self) -> Floats:
-        """(width, cells): its columns in each cell of its factors, with its covariates at 1."""
-        if len(self.bases) == 1:
-            return self.matrices[self.factors[0]]
-        grid = np.indices([factor.size for factor in self.bases]).reshape(len(self.bases), -1)
-        ones = dict.fromkeys(self.slope, np.ones((1, self.n_cells)))
-        return np.asarray(self.encode(ones | dict(zip(self.bases, grid, strict=True))))
-
-    def cell_of(self, frame: Frame) -> Ints:
-        """Each row's column of `coding`."""
-        slots = [factor.read(frame) for factor in self.bases]
-        return slots[0] if len(slots) == 1 else cell_index(self.factors, slots)
-
-    def scaled(self, values: Floats, frame: Frame) -> Floats:
-        """Times its covariates, each of one column. `values` end in an axis of rows."""
-        for covariate in self.covariates:
-            values = values * covariate.read(frame)[0]
-        return values
-
 
 @record
 class Design:
@@ -267,7 +247,7 @@ class Design:
             return is_wide and all(with_slopes and own.width == 1 for own in term.covariates)
 
         others = [term for term in self.terms if not is_coded(term)]
-        coded = list(filter(is_coded, self.terms))
+        coded = [Coded(*own) for own in under_widest(filter(is_coded, self.terms)).items()]
         return DesignParts(coded, self.subset(others), np.array(columns_of(others), np.intp))
 
     def offset(self, frame: Frame) -> Floats | float:
@@ -283,9 +263,46 @@ class Design:
         return Design(tuple(kept), tuple(used), self.offsets)
 
 
+@record
+class Coded:
+    """Terms whose columns depend on the cell of the widest alone, but for its covariates."""
+
+    widest: Term
+    terms: Sequence[Term]
+
+    @cached_property
+    def columns(self) -> Ints:
+        return np.array(columns_of(self.terms), np.intp)
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """(columns, cells), with the covariates at 1."""
+        factors = self.widest.factors
+        if len(factors) == 1:
+            return self.widest.matrices[factors[0]]
+        grid = np.indices([factor.size for factor in factors]).reshape(len(factors), -1)
+        readings = dict.fromkeys(self.widest.slope, np.ones((1, self.widest.n_cells)))
+        readings |= zip(factors, grid, strict=True)
+        return np.vstack([term.encode(readings) for term in self.terms])
+
+    def cells(self, frame: Frame) -> Ints:
+        """Each row's. `cell_index` would take ten times as long."""
+        first, *others = self.widest.factors
+        cells = first.read(frame).astype(np.intp)
+        for factor in others:
+            cells *= factor.size
+            cells += factor.read(frame)
+        return cells
+
+    def scaled(self, values: Floats, frame: Frame) -> Floats:
+        """Times the covariates, each of one column. `values` end in an axis of rows."""
+        for covariate in self.widest.covariates:
+            values = values * covariate.read(frame)[0]
+        return values
+
+
 class DesignParts(NamedTuple):
-    coded: list[Term]
-    """Those whose rows of X are taken from their `coding`."""
+    coded: list[Coded]
     rest: Design
     places: Ints
     """Of the rest's columns in the whole."""
@@ -298,6 +315,15 @@ class RandomTerm:
     label: str
     cells: Cells
     effects: Design
+
+
+def under_widest(terms: Iterable[Term]) -> dict[Term, list[Term]]:
+    """Each term that no other of its slope contains, with the terms that its cells span."""
+    groups: dict[Term, list[Term]] = {}
+    for term in sorted(terms, key=lambda term: -len(term.predictors)):
+        wider = (own for own in groups if term.members < own.members and term.slope == own.slope)
+        groups.setdefault(next(wider, term), []).append(term)
+    return groups
 
 
 def columns_of(terms: Iterable[Term]) -> list[int]:

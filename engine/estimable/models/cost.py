@@ -21,6 +21,7 @@ _SECONDS_PER_PRODUCT = 1e-9
 _NARROW, _WIDE_SPEEDUP = 50, 10
 _SECONDS_PER_ITERATED_TERM = 5e-3
 _PER_ENCODED = 10  # products' worth of time, for each value of an interaction's columns
+_PER_SLOPE = 200  # a row's work on a column of slopes, in the multiplications of BLAS
 _SECONDS_PER_PAIR = 5e-6
 _ITERATIONS = 10
 _SAMPLED_ROWS, _MOST_REDUCED = 4_096, 65_536
@@ -48,7 +49,8 @@ def seconds_to_fit(
         spared = (columns - slopes) / 2  # at least, since levels count here and not their contrasts
         covariates = sum(width for variable, width in widths.items() if variable not in coded)
         is_plain = all(len(set(term) - coded) < 2 for term in sizes)
-        if is_plain and suits_cell_triangles(slopes // 2, covariates, cells, rows):
+        # Only where the fit surely takes that route: without products, and with half the slopes.
+        if is_plain and suits_cell_triangles(covariates, slopes // 2, columns, cells, rows):
             products = cells * (covariates + 2) * columns**2 + rows * _PER_ENCODED * slopes
         elif not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
             products = cells * _per_cell(columns) + rows * min(slopes, columns) ** 2
@@ -63,10 +65,11 @@ def seconds_to_fit(
     return _ITERATIONS * per_iteration + crossed + _SECONDS_PER_ITERATED_TERM * len(formula.terms)
 
 
-def suits_cell_triangles(slopes: int, covariates: int, cells: int, rows: int) -> bool:
-    """Whether so many columns of slopes are best had from each cell's triangle of covariates."""
+def suits_cell_triangles(covariates: int, slopes: int, columns: int, cells: int, rows: int) -> bool:
+    """Whether to reduce each cell's rows to a triangle. The first three count columns."""
     width = covariates + 2
-    return slopes > max(width**2, COLUMNS_SPARED) and 2 * cells * width < min(rows, _MOST_REDUCED)
+    is_few = slopes > max(width**2, COLUMNS_SPARED) and 2 * cells * width < min(rows, _MOST_REDUCED)
+    return is_few and cells * width * columns**2 < rows * slopes * (slopes + _PER_SLOPE)
 
 
 def seconds_to_compare(of: Collection[str], by: Collection[str], data: Dataset) -> float:

@@ -9,8 +9,8 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.frame import Frame
-from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, Term, columns_of
-from estimable.design.predictors import Categorical
+from estimable.design.design import KEPT_ROWS, SHARED_WIDTH, Design, Term, columns_of, under_widest
+from estimable.design.predictors import Covariate
 from estimable.models.cost import COLUMNS_SPARED, ROWS_PER_CELL, suits_cell_triangles
 from estimable.models.model import Model
 from estimable.numerics.blocks import large_product
@@ -38,8 +38,8 @@ _SMALLEST = 1e-140
 def triangle_for(model: Model) -> Floats:
     """Columns are shifted to near zero on the way, so that a large mean costs no digits."""
     design, spared = model.design, model.design.factor_width
-    if _has_many_slopes(model):
-        triangle, shift = _through_cell_triangles(model)
+    if plain := _few_covariates(model):
+        triangle, shift = _through_cell_triangles(model, plain)
     elif spared > _SPARED_BY_MARGINS and (found := _through_margins(model)):
         triangle, shift = found
     elif not design.covariates:
@@ -115,49 +115,44 @@ def _through_cells(model: Model) -> _Shifted:
     return varying.joined(_between_cells(model, varying.places, means, weight), left)
 
 
-def _has_many_slopes(model: Model) -> bool:
-    """Of a few covariates, as when each of many levels has a line of its own."""
+def _few_covariates(model: Model) -> Design | None:
+    """A term for each covariate or product of them, if each of many levels has its own slopes."""
     design = model.design
     if (slopes := design.width - design.factor_width) <= COLUMNS_SPARED:
-        return False
-    plain = _without_factors(design)
-    if slopes == plain.width or any(
-        sum(c.width > 1 for c in t.covariates) > 1 for t in plain.terms
-    ):
-        return False
-    return suits_cell_triangles(slopes, plain.width, model.cells.count, model.frame.n_rows)
-
-
-def _without_factors(design: Design) -> Design:
-    """A term for each covariate, or product of them, that some term has."""
+        return None
     products = {term.slope: term.covariates for term in design.terms if term.has_covariate}
-    return design.subset(Term(own, {}, 0, prod(c.width for c in own)) for own in products.values())
+    plain = design.subset(Term(own, {}, 0, prod(c.width for c in own)) for own in products.values())
+    # A product must be able to stand in the place of one of its covariates.
+    if slopes == plain.width or any(t.width > _widest(t).width for t in plain.terms):
+        return None
+    shape = plain.width, slopes, design.width, model.cells.count, model.frame.n_rows
+    return plain if suits_cell_triangles(*shape) else None
 
 
-def _through_cell_triangles(model: Model) -> _Shifted:
-    """In one cell, every column is a multiple of the constant or of a product of covariates."""
-    design, plain = model.design, _without_factors(model.design)
-    columns, origins = _shifted_rows(model, plain)
+def _widest(term: Term) -> Covariate:
+    return max(term.covariates, key=lambda covariate: covariate.width)
+
+
+def _through_cell_triangles(model: Model, plain: Design) -> _Shifted:
+    """In one cell, every column is a multiple of the constant or of one of `plain`."""
+    design, sources = model.design, {term.slope: _places(plain, [term]) for term in plain.terms}
+    slopes = {term: _places(design, [term]) for term in design.terms if term.has_covariate}
+    # A level's own slope cannot keep a shift, and undoing one would turn its zeros into rounding.
+    unshifted = [place for term in slopes if term.factors for place in sources[term.slope]]
+    columns, origins = _shifted_rows(model, plain, unshifted)
     reduced, owners = cell_triangles(weighted(columns, model.weights), len(origins), model.cells)
-    shift, sources = np.zeros(design_columns(design).stop + 1), []
-    shift[-1], plain_of = origins[-1], {term.slope: term for term in plain.terms}
-    for term in (term for term in design.terms if term.has_covariate):
-        source, places = _places(plain, [plain_of[term.slope]]), _places(design, [term])
-        values = reduced[source]
-        if term.factors:  # only a covariate's own column can keep its shift
-            values += origins[source, None] * reduced[0]
-        else:
-            shift[places] = origins[source]
-        sources.append((term, places, values))
+    shift = np.append(np.zeros(design_columns(design).stop), origins[-1])
+    for term in (term for term in slopes if not term.factors):
+        shift[slopes[term]] = origins[sources[term.slope]]
 
     def encoded(rows: slice) -> Floats:
         cells = model.cell_frame.take(owners[rows])
         block = _factor_columns(design, design.factor_terms, cells) * reduced[0, rows]
-        slots = {factor: factor.read(cells) for factor in design.factors.values()}
-        for term, places, values in sources:
-            readings = slots | dict.fromkeys(term.covariates, np.ones((1, cells.n_rows)))
-            widest = max(term.covariates, key=lambda own: own.width)  # stands for their product
-            block[places] = term.encode({**readings, widest: values[:, rows]})
+        for term, places in slopes.items():
+            slots = {factor: factor.read(cells) for factor in term.factors}
+            values = dict.fromkeys(term.covariates, np.ones((1, cells.n_rows)))
+            values[_widest(term)] = reduced[sources[term.slope], rows]
+            block[places] = term.encode(slots | values)
         block[-1] = reduced[-1, rows]
         return block
 
@@ -166,12 +161,12 @@ def _through_cell_triangles(model: Model) -> _Shifted:
 
 def _through_margins(model: Model) -> _Shifted | None:
     """For wide factors that cross, whose cells are far more than their levels."""
-    design, frame, margins = model.design, model.frame, _margins(model.design)
+    design, frame, margins = model.design, model.frame, under_widest(model.design.factor_terms)
     per_row = _PER_MARGIN * len(margins) + _PER_PAIR * len(margins) ** 2
     break_even = per_row * frame.n_rows // design.factor_width**2
     if frame.is_summary or not _has_cells(model, break_even):
         return None
-    groupings = [frame.cells(f.name for f in margin) for margin in margins]
+    groupings = [frame.cells(f.name for f in margin.factors) for margin in margins]
     if not _has_cells(model, _CELLS_PER_LEVEL * sum(cells.count for cells in groupings)):
         return None
     varying, indicators = _Varying.of(model), Indicators(groupings, model.weights)
@@ -191,15 +186,6 @@ def _has_cells(model: Model, count: int) -> bool:
         return False
     first = model.frame.block(slice(0, min(2 * count, model.frame.n_rows)))
     return first.cells(model.design.factors).count >= count or model.cells.count >= count
-
-
-def _margins(design: Design) -> dict[tuple[Categorical, ...], list[Term]]:
-    """The factors of each term that no other contains, with the terms that their cells span."""
-    margins: dict[tuple[Categorical, ...], list[Term]] = {}
-    for term in sorted(design.factor_terms, key=lambda term: -len(term.predictors)):
-        wider = (margin for margin in margins if term.members.issubset(margin))
-        margins.setdefault(next(wider, term.factors), []).append(term)
-    return margins
 
 
 def _factor_columns(design: Design, terms: Sequence[Term], cells: Frame) -> Floats:
@@ -228,7 +214,9 @@ def _between_cells(model: Model, places: list[int], means: Floats, weight: Float
     return reduce_rows(weighted(columns, weight), len(weight), design_columns(design).stop + 1)
 
 
-def _shifted_rows(model: Model, design: Design) -> tuple[TallMatrix, Floats]:
+def _shifted_rows(
+    model: Model, design: Design, unshifted: Sequence[int] = ()
+) -> tuple[TallMatrix, Floats]:
     place = design_columns(design)
 
     def shifted(frame: Frame, target: Floats, shift: Floats | None = None) -> Floats:
@@ -241,16 +229,17 @@ def _shifted_rows(model: Model, design: Design) -> tuple[TallMatrix, Floats]:
     typical = _typical_rows(model)
     if model.frame.n_rows <= KEPT_ROWS:
         whole = shifted(model.frame, model.target)
-        shift = _medians(whole[:, typical])
+        shift = _medians(whole[:, typical], unshifted)
         return lambda rows: whole[:, rows] - shift[:, None], shift
-    shift = _medians(shifted(model.frame.take(typical), model.target[typical]))
+    shift = _medians(shifted(model.frame.take(typical), model.target[typical]), unshifted)
     return lambda rows: shifted(model.frame.block(rows), model.target[rows], shift), shift
 
 
-def _medians(sample: Floats) -> Floats:
-    """But 0 for the constant."""
+def _medians(sample: Floats, unshifted: Sequence[int]) -> Floats:
+    """But 0 for the constant, and for these columns."""
     sample.sort()
-    sample[0] = 0
+    for place in 0, *unshifted:
+        sample[place] = 0
     return sample[:, sample.shape[1] // 2]
 
 

@@ -24,7 +24,7 @@ def cell_triangles(columns: TallMatrix, width: int, cells: Cells) -> tuple[Float
 
 
 def _gram_schmidt(block: Floats, codes: Ints, count: int) -> Floats:
-    """Within each cell. It overwrites `block`."""
+    """The first row of every cell's triangle, then the second, and so on. It spoils `block`."""
     width = len(block)
     triangles = np.zeros((width, width, count))
     for i, column in enumerate(block):
