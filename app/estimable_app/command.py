@@ -152,10 +152,23 @@ def _share_one_heap() -> None:
 
 def _settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as error:  # without the values, some of which are secret
         faults = (f"ESTIMABLE_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())
         _refuse("\n".join(faults).replace("Value error, ", ""))
+    if settings.database_url is not None:
+        _check_url(settings.database_url)
+    return settings
+
+
+def _check_url(url: str) -> None:
+    """Here and not in `Settings`, or every computing process would import SQLAlchemy for it."""
+    from sqlalchemy import make_url
+
+    try:
+        make_url(url)
+    except ValueError:  # whose message may quote the password
+        _refuse("ESTIMABLE_DATABASE_URL: write it as postgresql://user:password@host:5432/name")
 
 
 def _is_loopback(host: str) -> bool:

@@ -112,18 +112,6 @@ class Settings(BaseSettings):
             raise ValueError("write the full path, without ~ or quotation marks")
         return folder
 
-    @field_validator("database_url")
-    @classmethod
-    def _url_can_be_read(cls, url: str | None) -> str | None:
-        if url is not None:
-            from sqlalchemy import make_url  # slow, and most do without
-
-            try:
-                make_url(url)
-            except ValueError:  # whose message may quote the password
-                raise ValueError("write it as postgresql://user:password@host:5432/name") from None
-        return url
-
     @field_validator("api_keys")
     @classmethod
     def _keys_are_named(cls, api_keys: str) -> str:

@@ -46,6 +46,13 @@ def _with_response(rng, frame):
     return frame.assign(y=frame.to_numpy() @ slopes + rng.normal(size=len(frame)))
 
 
+def _with_factors(frame, **factors):
+    for name, codes in factors.items():
+        levels = [f"{name}{i}" for i in range(codes.max() + 1)]
+        frame[name] = pd.Categorical.from_codes(codes, levels)
+    return frame
+
+
 def shapes(service, r):
     rng, both = np.random.default_rng(12), ("fixest", "pyfixest")
     frame = _with_response(rng, predictors(rng, 5, 10 * ROWS))
@@ -75,10 +82,7 @@ def _crossed(service, r, rng):
     g = rng.choice(500, ROWS, p=shares / shares.sum())
     h = (g // 5 + rng.integers(100, size=ROWS)) % 200
     frame["y"] += rng.normal(size=500)[g] + rng.normal(size=200)[h]
-    for name, codes in ("g", g), ("h", h):
-        frame[name] = pd.Categorical.from_codes(
-            codes, [f"{name}{i}" for i in range(codes.max() + 1)]
-        )
+    frame = _with_factors(frame, g=g, h=h)
     name, formula, slopes = "500 × 200 levels", "y ~ x0 + x1 + x2 + g + h", slice(1, 4)
     absorbing = ("fixest", "pyfixest")
     yield _regression(f"{name}, absorbed", service, r, frame, formula, absorbing, slopes)
@@ -97,7 +101,7 @@ def _separate_slopes(service, r):
     rng = np.random.default_rng(15)
     frame, g = _with_response(rng, predictors(rng, 2)), rng.integers(300, size=ROWS)
     frame["y"] += rng.normal(size=300)[g] + rng.normal(size=300)[g] * frame.x1
-    r.load(frame := frame.assign(g=pd.Categorical.from_codes(g, [f"g{i}" for i in range(300)])))
+    r.load(frame := _with_factors(frame, g=g))
     fields = {"formula": "y ~ x0 + g*x1", "data": service.store(frame)}
     ours = service.runner("regression", "coefficients", "statistic", slice(1, 2), **fields)
     peer = r.runner("fixest::tstat(fixest::feols(y ~ x0 | g[x1], d, nthreads = 2, vcov = 'iid'))")
@@ -108,9 +112,7 @@ def _counts_in_cells(service, r):
     rng = np.random.default_rng(16)
     frame, g, h = predictors(rng, 1), rng.integers(100, size=ROWS), rng.integers(3, size=ROWS)
     frame["y"] = rng.poisson(np.exp(frame.x0 / 5 + rng.normal(0, 0.3, (100, 3))[g, h])) * 1.0
-    for name, codes in ("g", g), ("h", h):
-        frame[name] = pd.Categorical(codes).rename_categories(f"{name}{{}}".format)
-    r.load(frame)
+    r.load(frame := _with_factors(frame, g=g, h=h))
     fields = {"formula": "y ~ x0 + g*h", "family": "poisson", "data": service.store(frame)}
     ours = service.runner("regression", "coefficients", "estimate", slice(1, 2), **fields)
     peer = r.runner("coef(fixest::fepois(y ~ x0 | g^h, d, nthreads = 2, vcov = 'iid'))")

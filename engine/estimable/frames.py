@@ -70,16 +70,19 @@ def analyse(name: str, data: pd.DataFrame | Dataset | Source = NO_DATA, /, **fie
     return Answer(CATALOG[name].run(request, data))
 
 
-def _with_sources(value: Any) -> Any:
-    """In place of frames, in a report's sections too."""
-    match value:
-        case pd.DataFrame():
-            return Source.holding(dataset_of(value))
-        case dict():
-            return {key: _with_sources(own) for key, own in value.items()}
-        case [dict(), *_]:
-            return list(map(_with_sources, value))
-    return value
+def _with_sources(fields: Any) -> Any:
+    """In place of frames, in a report's one section or list of them too."""
+    if isinstance(fields, list | tuple):
+        return list(map(_with_sources, fields))
+    if not isinstance(fields, dict):
+        return fields
+    found = dict(fields)
+    for key, value in fields.items():
+        if isinstance(value, pd.DataFrame):
+            found[key] = Source.holding(dataset_of(value))
+        elif key == "sections":
+            found[key] = _with_sources(value)
+    return found
 
 
 def dataset_of(frame: pd.DataFrame) -> Dataset:

@@ -34,7 +34,7 @@ class BootstrapRequest(MeansOrCoefficientsRequest):
     seed: Seed = 0
 
     def cluster_columns(self) -> list[str]:
-        return self.clusters or ([] if self.cluster is None else [self.cluster])
+        return self.clusters or super().grouping_columns()
 
     def named_factors(self) -> list[str]:
         return [*super().named_factors(), *self.clusters]

@@ -113,8 +113,9 @@ def contrasts(request: ContrastsRequest, data: Dataset, context: Context) -> Con
     singles, joints, correlations = [], [], []
     for family in found:
         matrices = {own.name: own.matrix(family.means.labels, what) for own in request.contrasts}
-        for name, matrix in matrices.items() if request.of else ():
-            note_rounded(matrix, quote(name), context)
+        if request.of and family is found[0]:  # the others have the same weights
+            for name, matrix in matrices.items():
+                note_rounded(matrix, quote(name), context)
         if single:
             weights = np.vstack([matrices[contrast.name] for contrast in single])
             functions = family.means.combine(weights, [contrast.name for contrast in single])

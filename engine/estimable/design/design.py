@@ -64,7 +64,7 @@ class Term:
     @cached_property
     def slope(self) -> frozenset[Predictor]:
         """Its covariates."""
-        return self.members.difference(self.bases)
+        return frozenset(self.covariates)
 
     def encode(self, readings: Readings) -> Floats | float:
         """(width, rows), with the first predictor's columns varying fastest, as in R."""
@@ -286,13 +286,9 @@ class Coded:
         return np.vstack([term.encode(readings) for term in self.terms])
 
     def cells(self, frame: Frame) -> Ints:
-        """Each row's. `cell_index` would take ten times as long."""
-        first, *others = self.widest.factors
-        cells = first.read(frame).astype(np.intp)
-        for factor in others:
-            cells *= factor.size
-            cells += factor.read(frame)
-        return cells
+        """Each row's."""
+        factors = self.widest.factors
+        return cell_index(factors, [factor.read(frame) for factor in factors])
 
     def scaled(self, values: Floats, frame: Frame) -> Floats:
         """Times the covariates, each of one column. `values` end in an axis of rows."""

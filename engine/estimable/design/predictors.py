@@ -192,13 +192,11 @@ Predictor = Covariate | Categorical
 
 
 def cell_index(factors: Sequence[Categorical], slots: Sequence[Ints]) -> Ints:
-    """Number all combinations of slots, with the first factor slowest."""
-    sizes = [factor.size for factor in factors]
-    return (
-        np.asarray(np.ravel_multi_index(tuple(slots), sizes, mode="clip"))
-        if sizes
-        else np.zeros(1, int)
-    )
+    """Number all combinations of slots, with the first factor slowest. A slot of -1 counts as 0."""
+    index = np.zeros(1, np.intp)
+    for factor, slot in zip(factors, slots, strict=True):  # `ravel_multi_index` is far slower
+        index = index * factor.size + np.maximum(slot, 0)
+    return index
 
 
 def index_of(level: Level, factor: str, levels: Sequence[str]) -> int:

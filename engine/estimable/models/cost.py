@@ -48,9 +48,9 @@ def seconds_to_fit(
         cells = min(prod(widths[variable] for variable in coded), rows)
         spared = (columns - slopes) / 2  # at least, since levels count here and not their contrasts
         covariates = sum(width for variable, width in widths.items() if variable not in coded)
-        is_plain = all(len(set(term) - coded) < 2 for term in sizes)
-        # Only where the fit surely takes that route: without products, and with half the slopes.
-        if is_plain and suits_cell_triangles(covariates, slopes // 2, columns, cells, rows):
+        # Only where the fit surely takes that route: with half the slopes, and without products.
+        suits = suits_cell_triangles(covariates, slopes // 2, columns, cells, rows)
+        if suits and all(len(set(term) - coded) < 2 for term in sizes):
             products = cells * (covariates + 2) * columns**2 + rows * _PER_ENCODED * slopes
         elif not slopes or (spared > COLUMNS_SPARED and cells * ROWS_PER_CELL < rows):
             products = cells * _per_cell(columns) + rows * min(slopes, columns) ** 2

@@ -12,6 +12,7 @@ from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Cells
 from estimable.core.records import cached_property, record
 from estimable.numerics.blocks import reduce_blocks, row_blocks
+from estimable.numerics.sums import Product, sum_by_group
 from estimable.numerics.triangle import (
     TallMatrix,
     back_solve,
@@ -118,13 +119,10 @@ class Indicators:
         return [slice(*own) for own in pairwise(ends)]
 
     def _sizes(self, weights: Floats | None) -> Floats:
-        def of_block(rows: slice) -> Floats:
-            own = None if weights is None else weights[rows]
-            sums = [np.bincount(g.codes[rows], own, g.count) for g in self.groupings]
-            return np.concatenate(sums, dtype=np.float64)
+        def terms(rows: slice, _: object) -> list[Product]:
+            return [() if weights is None else (weights[rows],)]
 
-        sizes: Floats = reduce_blocks(of_block, iadd, row_blocks(self.n_rows, 1))
-        return sizes
+        return np.concatenate([sum_by_group(terms, g.codes, g.count)[0] for g in self.groupings])
 
     def _gram(self, weights: Floats | None) -> Floats:
         gram = np.diag(self._sizes(weights))

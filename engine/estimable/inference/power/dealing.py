@@ -131,8 +131,9 @@ def _note_uneven(
     found = []
     if sizes.min() < sizes.max():
         found.append(f"a group of {quote(name)} has {sizes.min():,} to {sizes.max():,} rows")
+    own = in_each_run(a=dealt)
     for label, other in earlier.items():
-        if (in_each_run(a=dealt, b=other) < in_each_run(a=dealt) * in_each_run(b=other)).any():
+        if (in_each_run(a=dealt, b=other) < own * in_each_run(b=other)).any():
             found.append(f"{quote(name)} and {quote(label)} are only partly crossed within a cell")
     for fact in found:
         context.note(
