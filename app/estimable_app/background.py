@@ -10,18 +10,22 @@ from estimable_app.jobs.supervisor import Supervisor
 from estimable_app.storage.store import Store
 
 _FIRST_SWEEP_SECONDS, _SWEEP_SECONDS = 1, 600
+_SWEEP_GRACE_SECONDS = 5
+"""A sweep that hangs on a bucket must not hold up a shutdown. The next one does its work."""
 
 
 @contextmanager
 def working(store: Store, jobs: Jobs) -> Iterator[None]:
     stopping, supervisor = Event(), Supervisor(store.settings)
     jobs.on_submit = supervisor.call  # workers elsewhere find a job by polling
-    Thread(target=_sweep_regularly, args=(store, jobs, stopping), daemon=True).start()
+    sweeper = Thread(target=_sweep_regularly, args=(store, jobs, stopping), daemon=True)
+    sweeper.start()
     try:
         yield
     finally:
         stopping.set()
         supervisor.stop()
+        sweeper.join(_SWEEP_GRACE_SECONDS)  # or it would open the database again
         jobs.close()
 
 

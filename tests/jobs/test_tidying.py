@@ -1,11 +1,14 @@
 """What is removed, and what never is."""
 
 import gc
+import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from weakref import ref
 
 import pytest
 
+from estimable_app import background
 from estimable_app.jobs import files
 from estimable_app.jobs.service import Jobs
 from estimable_app.storage import opened
@@ -35,6 +38,22 @@ def test_the_sweep_removes_only_its_own_database_s_files(idle, tmp_path, monkeyp
     idle().app.state.jobs.sweep()
     assert own.files.store.backend.children() == [id]
     assert client.get(f"/v1/jobs/{id}/result").status_code == 200
+
+
+def test_a_shutdown_closes_the_database_after_the_sweep_under_way(serve, monkeypatch):
+    begun, ended = Event(), []
+
+    def sweep(_):
+        begun.set()
+        time.sleep(0.2)
+        ended.append("sweep")
+
+    monkeypatch.setattr(background, "_FIRST_SWEEP_SECONDS", 0)
+    monkeypatch.setattr(Jobs, "sweep", sweep)
+    monkeypatch.setattr(Jobs, "close", lambda _: ended.append("database"))
+    with serve():
+        assert begun.wait(60)
+    assert ended == ["sweep", "database"]
 
 
 def test_a_job_killed_while_it_reads_leaves_no_copy_of_its_file(idle, tmp_path, monkeypatch):
