@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 from estimable import analyse
 from estimable.design import design
 from estimable.models import reduction
+from estimable.models.reduction import cells
 from estimable.numerics import indicators
 from estimable.numerics.indicators import Indicators
 
@@ -52,7 +53,7 @@ def agrees(monkeypatch):
         monkeypatch.setattr(design, "_WIDE_FACTOR", 10**6)
         monkeypatch.setattr(design, "_WIDE_INTERACTION", 10**6)
         monkeypatch.setattr(reduction, "_SPARED_BY_MARGINS", 10**6)
-        monkeypatch.setattr(reduction, "_few_covariates", lambda _: None)
+        monkeypatch.setattr(reduction, "few_covariates", lambda _: None)
         by_columns = analyse(analysis, data, **fields)
         assert by_codes.notes == by_columns.notes
         for name, table in by_columns.items():
@@ -83,8 +84,8 @@ def test_crossed_factors(agrees, projections, formula, weights):
 
 @pytest.fixture
 def reductions(monkeypatch):
-    calls, reduce = [], reduction.cell_triangles
-    monkeypatch.setattr(reduction, "cell_triangles", lambda *a: calls.append(a) or reduce(*a))
+    calls, reduce = [], cells.cell_triangles
+    monkeypatch.setattr(cells, "cell_triangles", lambda *a: calls.append(a) or reduce(*a))
     return calls
 
 
