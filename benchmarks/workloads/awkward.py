@@ -72,6 +72,7 @@ def shapes(service, r):
     yield _regression("1,000 long levels, each tested", service, r, frame, formula, ["glum"])
     yield from _crossed(service, r, rng)
     yield _separate_slopes(service, r)
+    yield _trends_in_a_panel(service, r)
     yield _counts_in_cells(service, r)
     yield _selection(service, r, rng)
 
@@ -106,6 +107,19 @@ def _separate_slopes(service, r):
     ours = service.runner("regression", "coefficients", "statistic", slice(1, 2), **fields)
     peer = r.runner("fixest::tstat(fixest::feols(y ~ x0 | g[x1], d, nthreads = 2, vcov = 'iid'))")
     return Race("300 separate slopes, absorbed", ours, {"fixest": peer}, target=2, rounds=3)
+
+
+def _trends_in_a_panel(service, r):
+    """Effects of units and years, and a trend for each unit, all of which the peer absorbs."""
+    rng = np.random.default_rng(17)
+    frame = _with_response(rng, predictors(rng, 1))
+    g, h = rng.integers(300, size=ROWS), rng.integers(100, size=ROWS)
+    frame["y"] += rng.normal(size=100)[h] + rng.normal(size=300)[g] * (1 + h / 100)
+    r.load(frame := _with_factors(frame.assign(year=1920.0 + h), g=g, h=h))
+    fields = {"formula": "y ~ x0 + g*year + h", "data": service.store(frame)}
+    ours = service.runner("regression", "coefficients", "estimate", slice(1, 2), **fields)
+    peer = r.runner("coef(fixest::feols(y ~ x0 | g[year] + h, d, nthreads = 2, vcov = 'iid'))")
+    return Race("300 trends and 100 years, absorbed", ours, {"fixest": peer}, target=2, rounds=3)
 
 
 def _counts_in_cells(service, r):

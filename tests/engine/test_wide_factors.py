@@ -41,8 +41,14 @@ def panel(n=4_000):
 
 @pytest.fixture
 def projections(monkeypatch):
-    found, project = [], Indicators.project
-    monkeypatch.setattr(Indicators, "project", lambda *a: found.append(project(*a)) or found[-1])
+    """Whether each attempt through the margins came to an end."""
+    found, root = [], Indicators.root
+
+    def watched(*arguments):
+        found.append((own := root(*arguments)) is not None)
+        return own
+
+    monkeypatch.setattr(Indicators, "root", watched)
     return found
 
 
@@ -52,7 +58,7 @@ def agrees(monkeypatch):
         by_codes = analyse(analysis, data, **fields)
         monkeypatch.setattr(design, "_WIDE_FACTOR", 10**6)
         monkeypatch.setattr(design, "_WIDE_INTERACTION", 10**6)
-        monkeypatch.setattr(reduction, "_SPARED_BY_MARGINS", 10**6)
+        monkeypatch.setattr(reduction, "SPARED_BY_MARGINS", 10**6)
         monkeypatch.setattr(reduction, "few_covariates", lambda _: None)
         by_columns = analyse(analysis, data, **fields)
         assert by_codes.notes == by_columns.notes
@@ -157,6 +163,57 @@ def test_long_data_have_each_level_s_own_line(reductions, weights):
     assert reductions
 
 
+def trending():
+    """The year follows the week, so the firms' trends add up to effects of the weeks."""
+    data = panel()
+    data["year"] = 1990.0 + data.week.str[4:].astype(int)
+    data["dose"] = np.select([data.firm == "firm1", data.firm == "firm2"], [0, 0.1], data.w)
+    return data.assign(day=data.year + 1e-3 * data.x)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ firm*x + week",
+        "y ~ x + firm*year + week",
+        "y ~ week + firm/I(year - 2000) + age",
+        "y ~ firm*day + week",  # near such a sum, yet not aliased
+        "y ~ firm*dose + week",  # constant in two firms
+        "y ~ 0 + firm:x + week:w",
+        "y ~ firm*(x + year) + week*shift",
+        "y ~ firm + firm:x:w + week",
+        "y ~ firm*year + poly(x, 8)",
+    ],
+)
+def test_slopes_of_levels_beside_another_factor(agrees, projections, formula, weights):
+    agrees("regression", trending(), formula=formula, weights=weights)
+    assert projections[0]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"vcov": "HC1"}, {"vcov": {"cluster": "season"}}, {"family": "poisson"}],
+    ids=str,
+)
+def test_trends_of_levels_in_other_fits(agrees, projections, fields):
+    agrees("regression", trending(), formula="count ~ x + firm/I(year - 2000) + week", **fields)
+    assert projections[0]
+
+
+def test_slopes_that_are_nearly_alike_go_by_their_columns(agrees, projections):
+    agrees("anova", trending(), formula="y ~ firm*(x + I(x + w/100)) + week", ss_type=1)
+    assert not any(projections)
+
+
+@pytest.mark.parametrize("larger", ["y ~ week + firm*x", "y ~ week + firm + poly(x, 2)"])
+def test_nesting_is_seen_through_the_margins(projections, larger):
+    formulas = ["y ~ firm + week + x", larger]
+    found = analyse("compare", panel(), formulas=formulas, vcov="HC1")
+    assert found["comparison"].p_value[1] > 0
+    assert all(projections)
+
+
 @pytest.mark.parametrize("coding", ["sum", "helmert"])
 def test_any_coding(agrees, projections, coding):
     factors = {"firm": {"coding": coding}, "week": {"reference": "week7"}}
@@ -248,7 +305,7 @@ def test_a_link_of_no_weight_is_still_a_link(agrees, projections):
     data = panel()
     data.loc[:1, ["season", "w"]] = [["season20", 1e-12], ["season3", 1.0]]
     agrees("anova", data, formula="y ~ firm + season", weights="w", ss_type=1, tables=["anova"])
-    assert projections == [None]
+    assert projections == [False]
 
 
 def test_refinement_finds_the_coefficients_of_exact_data():
@@ -260,6 +317,14 @@ def test_refinement_finds_the_coefficients_of_exact_data():
         "coefficients"
     ]
     assert_allclose(table.estimate.iloc[[0, -2, -1]], [40, -3, 2], rtol=1e-9)
+
+
+def test_refinement_finds_each_level_s_slope():
+    data = panel().assign(day=lambda d: 2_460_000 + (9 * d.x).round())
+    data["y"] = data.firm.str.len() * (data.day - 2_460_000) + data.week.str.len()
+    data = pd.concat([data.assign(y=data.y + side) for side in (-1e4, 1e4)])
+    table = analyse("regression", data, formula="y ~ firm/day + week")["coefficients"]
+    assert_allclose(table.estimate.iloc[-70:], [5] * 10 + [6] * 60, rtol=1e-12)
 
 
 def test_an_exact_fit_is_noticed(projections):

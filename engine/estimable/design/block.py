@@ -4,13 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estimable.core.arrays import Floats
+from estimable.core.arrays import Floats, Ints
 from estimable.core.factor import Factor
 from estimable.core.frame import Frame
 from estimable.core.records import cached_property
 from estimable.design.design import Design
 from estimable.numerics.blocks import join_blocks, large_product, row_blocks
-from estimable.numerics.compensated import CodedMatrix, PreciseMatrix, SideBySide, SlicedMatrix
+from estimable.numerics.compensated import (
+    CodedMatrix,
+    PreciseMatrix,
+    ScaledMatrix,
+    SideBySide,
+    SlicedMatrix,
+)
 
 
 class DesignBlock:
@@ -86,21 +92,24 @@ class PreciseRows:
 
     def __init__(self, design: Design, frame: Frame) -> None:
         self._design, self._frame = design, frame
-        coded, rest, _ = design.precise_parts
+        coded, rest, _ = design.wide_parts
         # Each block passes over a coding's whole matrix, so those blocks are longer.
         self.blocks = row_blocks(frame.n_rows, rest.width * (1 if coded else 4))
 
     def of(self, rows: slice) -> PreciseMatrix:
-        (coded, rest, places), frame = self._design.precise_parts, self._frame.block(rows)
+        (coded, rest, places), frame = self._design.wide_parts, self._frame.block(rows)
         if not coded:
             return SlicedMatrix(self._design.encode(frame))
-        factors = (
-            (part.columns, CodedMatrix(sliced, part.widest.n_cells, part.cells(frame)))
-            for part, sliced in zip(coded, self._codings, strict=True)
-        )
-        dense = SlicedMatrix(rest.encode(frame))
-        return SideBySide(self._design.width, [(places, dense), *factors])
+        parts: list[tuple[Ints, PreciseMatrix]] = []
+        if rest.width:
+            parts.append((places, SlicedMatrix(rest.encode(frame))))
+        for part, sliced in zip(coded, self._codings, strict=True):
+            matrix: PreciseMatrix = CodedMatrix(sliced, part.widest.n_cells, part.cells(frame))
+            for covariate in part.widest.covariates:
+                matrix = ScaledMatrix(matrix, covariate.read(frame)[0])
+            parts.append((part.columns, matrix))
+        return SideBySide(self._design.width, parts)
 
     @cached_property
     def _codings(self) -> list[SlicedMatrix]:
-        return [SlicedMatrix(part.matrix) for part in self._design.precise_parts.coded]
+        return [SlicedMatrix(part.matrix) for part in self._design.wide_parts.coded]

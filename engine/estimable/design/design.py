@@ -234,17 +234,12 @@ class Design:
         """For products with a matrix, in which only a wide term is quicker as codes."""
         return self._parts(_WIDE_FACTOR)
 
-    @cached_property
-    def precise_parts(self) -> "DesignParts":
-        """For compensated products, in which a term with a covariate needs its columns."""
-        return self._parts(_WIDE_FACTOR, with_slopes=False)
-
-    def _parts(self, wider_than: int, with_slopes: bool = True) -> "DesignParts":
+    def _parts(self, wider_than: int) -> "DesignParts":
         def is_coded(term: Term) -> bool:
             if len(term.predictors) == len(term.bases) == 1:
                 return term.width > wider_than
             is_wide = term.width > max(wider_than, _WIDE_INTERACTION, term.n_cells / _SPARE_CELLS)
-            return is_wide and all(with_slopes and own.width == 1 for own in term.covariates)
+            return is_wide and all(own.width == 1 for own in term.covariates)
 
         others = [term for term in self.terms if not is_coded(term)]
         coded = [Coded(*own) for own in under_widest(filter(is_coded, self.terms)).items()]

@@ -26,6 +26,11 @@ def multiply(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return high, a2 * b2 - (((high - a1 * b1) - a2 * b1) - a1 * b2)
 
 
+def scale(high: Floats, low: Floats, factor: Floats) -> tuple[Floats, Floats]:
+    high, rounding = multiply(high, factor)
+    return high, low * factor + rounding
+
+
 class PreciseMatrix(Protocol):
     """X, for products with a vector that comes as a pair too."""
 
@@ -80,6 +85,19 @@ class CodedMatrix(NamedTuple):
         parts = coarse, (high - coarse) + low
         totals = (np.bincount(self.codes, part, self.n_levels).astype(float) for part in parts)
         return self.of_levels.transposed_times(*add(*totals))
+
+
+class ScaledMatrix(NamedTuple):
+    """X with each row times a value of its own."""
+
+    matrix: PreciseMatrix
+    values: Floats
+
+    def times(self, high: Floats, low: Floats) -> tuple[Floats, Floats]:
+        return scale(*self.matrix.times(high, low), self.values)
+
+    def transposed_times(self, high: Floats, low: Floats) -> tuple[Floats, Floats]:
+        return self.matrix.transposed_times(*scale(high, low, self.values))
 
 
 class SideBySide(NamedTuple):

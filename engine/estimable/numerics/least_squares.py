@@ -186,6 +186,5 @@ def _gradient(
     residual, low = compensated.add(residual, low - fitted_low)
     weighted = residual
     if weights is not None:
-        weighted, rounding = compensated.multiply(residual, weights)
-        low = low * weights + rounding
+        weighted, low = compensated.scale(residual, low, weights)
     return np.array(x.transposed_times(weighted, low)), float(residual @ weighted)

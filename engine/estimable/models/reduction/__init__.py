@@ -15,12 +15,11 @@ from estimable.models.reduction.cells import (
     through_cells,
 )
 from estimable.models.reduction.columns import design_columns, places_of, shifted_rows
-from estimable.models.reduction.margins import through_margins
+from estimable.models.reduction.margins import SPARED_BY_MARGINS, through_margins
 from estimable.numerics.triangle import reduce_rows, row_norms, triangle_of, weighted
 
 __all__ = ["design_columns", "restricted", "triangle_for"]
 
-_SPARED_BY_MARGINS = 64
 _SMALLEST = 1e-140
 
 
@@ -29,7 +28,7 @@ def triangle_for(model: Model) -> Floats:
     design, spared = model.design, model.design.factor_width
     if plain := few_covariates(model):
         triangle, shift = through_cell_triangles(model, plain)
-    elif spared > _SPARED_BY_MARGINS and (found := through_margins(model)):
+    elif design.width > SPARED_BY_MARGINS and (found := through_margins(model)):
         triangle, shift = found
     elif not design.covariates:
         triangle, shift = of_factors(model)

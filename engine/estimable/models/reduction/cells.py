@@ -18,7 +18,7 @@ from estimable.models.reduction.columns import (
     shifted_rows,
 )
 from estimable.numerics.cell_triangles import cell_triangles
-from estimable.numerics.indicators import Indicators
+from estimable.numerics.indicators import Indicators, Margin
 from estimable.numerics.triangle import reduce_rows, weighted
 
 
@@ -34,7 +34,7 @@ def of_factors(model: Model) -> Shifted:
 
 
 def through_cells(model: Model) -> Shifted:
-    varying, indicators = Varying.of(model), Indicators([model.cells], model.weights)
+    varying, indicators = Varying.of(model), Indicators([Margin(model.cells)], model.weights)
     weight, (means, left) = indicators.means(varying.columns, len(varying.places))
     return varying.joined(_between_cells(model, varying.places, means, weight), left)
 

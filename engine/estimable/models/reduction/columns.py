@@ -1,6 +1,6 @@
 """The columns of [1, X, y]: their places in the triangle, and their values near zero."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.frame import Frame
 from estimable.design.design import KEPT_ROWS, Design, Term, columns_of
+from estimable.design.predictors import Covariate, Predictor
 from estimable.models.model import Model
 from estimable.numerics.triangle import TallMatrix, with_rows
 
@@ -30,7 +31,7 @@ def places_of(design: Design, terms: Sequence[Term]) -> list[int]:
 
 
 class Varying(NamedTuple):
-    """The columns with a covariate, and y: all that varies within a cell."""
+    """The columns with a covariate, and y: what varies within a cell."""
 
     columns: TallMatrix
     shift: Floats
@@ -38,8 +39,8 @@ class Varying(NamedTuple):
     """In the triangle."""
 
     @classmethod
-    def of(cls, model: Model) -> "Varying":
-        slopes = [term for term in model.design.terms if term.has_covariate]
+    def of(cls, model: Model, without: Container[Term] = ()) -> "Varying":
+        slopes = [term for term in model.design.terms if term.has_covariate and term not in without]
         columns, shift = shifted_rows(model, model.design.subset(slopes))
         places = [*places_of(model.design, slopes), -1]
         return cls(lambda rows: columns(rows)[1:], shift[1:], places)
@@ -51,9 +52,13 @@ class Varying(NamedTuple):
         return with_rows(between, within), shift
 
 
-def factor_columns(design: Design, terms: Sequence[Term], cells: Frame) -> Floats:
-    """In the triangle's order: the constant and these terms, and 0 for all else."""
-    readings = {factor: factor.read(cells) for term in terms for factor in term.factors}
+def factor_columns(design: Design, terms: Collection[Term], cells: Frame) -> Floats:
+    """In the triangle's order: the constant, these terms with covariates of 1, and else 0."""
+    readings: dict[Predictor, Floats | Ints] = {
+        own: np.ones((1, cells.n_rows)) if isinstance(own, Covariate) else own.read(cells)
+        for term in terms
+        for own in term.predictors
+    }
     block = np.zeros((design_columns(design).stop + 1, cells.n_rows))
     block[0] = 1
     for term in terms:

@@ -1,37 +1,77 @@
 """The triangle from the levels of wide factors that cross, whose cells are too many."""
 
+from collections import defaultdict
+from collections.abc import Collection
+
 import numpy as np
 
+from estimable.core.arrays import Floats
+from estimable.core.factor import Cells
 from estimable.core.frame import Frame
-from estimable.design.design import under_widest
+from estimable.design.design import Term, under_widest
 from estimable.models.model import Model
-from estimable.models.reduction.columns import Shifted, Varying, factor_columns
+from estimable.models.reduction.columns import Shifted, Varying, design_columns, factor_columns
 from estimable.numerics.blocks import large_product
-from estimable.numerics.indicators import Indicators
+from estimable.numerics.indicators import Indicators, Margin
 from estimable.numerics.triangle import triangle_of
 
-_CELLS_PER_LEVEL = 4
+SPARED_BY_MARGINS = 64
+
+_CELLS_PER_LEVEL, _ROWS_PER_COLUMN = 4, 8
 _PER_MARGIN, _PER_PAIR = 400, 30  # a row's work, in the multiplications that BLAS does meanwhile
 
 
 def through_margins(model: Model) -> Shifted | None:
-    design, frame, margins = model.design, model.frame, under_widest(model.design.factor_terms)
-    per_row = _PER_MARGIN * len(margins) + _PER_PAIR * len(margins) ** 2
-    break_even = per_row * frame.n_rows // design.factor_width**2
-    if frame.is_summary or not _has_cells(model, break_even):
+    """Each design column is a known sum of the margins' columns, or else varies freely."""
+    design, frame, spans = model.design, model.frame, under_widest(model.design.factor_terms)
+    lines = [part for part in design.wide_parts.coded if part.widest.covariates]
+    if lines and frame.n_rows < _ROWS_PER_COLUMN * design.width:
+        lines = []
+    if not (lines or _spares_cells(model, spans)):
         return None
-    groupings = [frame.cells(f.name for f in margin.factors) for margin in margins]
-    if not _has_cells(model, _CELLS_PER_LEVEL * sum(cells.count for cells in groupings)):
+    levels: defaultdict[Cells, Floats] = defaultdict(lambda: np.zeros(1))
+    for widest, terms in spans.items():
+        cells, coding = _coding(model, widest, terms)
+        levels[cells] = levels[cells] + coding
+    slopes = {}
+    for part in lines:
+        cells, coding = _coding(model, part.widest, part.terms)
+        values = part.scaled(np.ones(frame.n_rows), frame)
+        margin, means = Margin.centred(cells, values, model.weights)
+        slopes[margin], levels[cells] = coding, levels[cells] + coding * means
+    next(iter(levels.values()))[0] = 1  # one margin's levels add up to the constant
+
+    varying = Varying.of(model, without=[term for part in lines for term in part.terms])
+    indicators = Indicators([*map(Margin, levels), *slopes], model.weights)
+    if (root := indicators.root(varying.columns, len(varying.places))) is None:
         return None
-    varying, indicators = Varying.of(model), Indicators(groupings, model.weights)
-    if not (found := indicators.project(varying.columns, len(varying.places))):
-        return None
-    root, (effects, left) = found
-    each = zip(margins.values(), groupings, strict=True)
-    levels = np.hstack([factor_columns(design, own, Frame.of_cells(cells)) for own, cells in each])
-    levels[0, groupings[0].count :] = 0  # one margin's levels add up to the constant
-    levels[varying.places] = effects
-    return varying.joined(triangle_of(large_product(levels, root.T).T), left)
+    free = np.zeros((design_columns(design).stop + 1, len(varying.places)))
+    free[varying.places] = np.eye(len(varying.places))
+    coding = np.hstack([*levels.values(), *slopes.values(), free])
+    return triangle_of(large_product(coding, root.T).T), free @ varying.shift
+
+
+def _coding(model: Model, widest: Term, terms: Collection[Term]) -> tuple[Cells, Floats]:
+    """The cells of the widest term, and all the terms' columns in each."""
+    cells = _cells(model, widest)
+    coding = factor_columns(model.design, terms, Frame.of_cells(cells))
+    coding[0] = 0
+    return cells, coding
+
+
+def _cells(model: Model, term: Term) -> Cells:
+    return model.frame.cells(factor.name for factor in term.factors)
+
+
+def _spares_cells(model: Model, terms: Collection[Term]) -> bool:
+    """Whether the levels of these terms are less work than the cells of all factors."""
+    frame, width = model.frame, model.design.factor_width
+    if width <= SPARED_BY_MARGINS or frame.is_summary:
+        return False
+    per_row = _PER_MARGIN * len(terms) + _PER_PAIR * len(terms) ** 2
+    return _has_cells(model, per_row * frame.n_rows // width**2) and _has_cells(
+        model, _CELLS_PER_LEVEL * sum(_cells(model, term).count for term in terms)
+    )
 
 
 def _has_cells(model: Model, count: int) -> bool:
