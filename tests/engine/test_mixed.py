@@ -324,3 +324,34 @@ def test_many_tiny_groups_hide_no_better_optimum(seed):
     with np.errstate(all="ignore"):
         found = [minimize(fit.point.problem, [r @ r.T]) for r in rng.normal(size=(30, 2, 2)) ** 3]
     assert_allclose(fit.point.deviance, min(own.deviance for own in found), atol=1e-6)
+
+
+def staggered(subjects, spread, slope):
+    """Each subject starts on a day of its own, and changes from then on."""
+    generator = np.random.default_rng(1)
+    g, visit = np.divmod(np.arange(6 * subjects), 6)
+    day = visit + (spread * generator.normal(size=subjects)).round()[g]
+    y = generator.normal(size=subjects)[g] + slope * visit + generator.normal(size=len(g))
+    return pd.DataFrame({"g": g, "day": day, "y": y, "h": generator.permutation(g) // 2})
+
+
+@pytest.mark.parametrize("slope", [0.3, 1, 2])
+@pytest.mark.parametrize(("subjects", "spread"), [(12, 30), (20, 10), (40, 100), (300, 30)])
+def test_the_better_optimum_where_slopes_within_and_between_groups_differ(subjects, spread, slope):
+    rows = staggered(subjects, spread, slope)
+    columns, df = np.c_[np.ones(len(rows)), rows.day, rows.y].reshape(-1, 6, 3), len(rows) - 2
+
+    def criterion(ratio):
+        whitened = columns - (1 - (1 + 6 * ratio) ** -0.5) * columns.mean(axis=1, keepdims=True)
+        *x, y = np.linalg.qr(whitened.reshape(-1, 3), mode="r").diagonal() ** 2
+        scale = df * (1 + np.log(2 * np.pi * y / df))
+        return subjects * np.log1p(6 * ratio) + np.log(x).sum() + scale
+
+    best = min(map(criterion, [0, *np.logspace(-3, 6, 900)]))
+    assert best - 0.01 < fitted(rows, "y ~ day + (1|g)").deviance < best + 1e-6
+
+
+@pytest.mark.parametrize("subjects", [30, 450])
+def test_the_slope_within_groups_is_found_beside_a_crossed_factor(subjects):
+    fit = fitted(staggered(subjects, 30, 2), "y ~ day + (1|g) + (1|h)")
+    assert fit.solution.coefficients[1] == pytest.approx(2, abs=0.1)

@@ -10,6 +10,7 @@ from estimable.core.errors import Refusal, listing
 from estimable.design.design import RandomTerm
 from estimable.models.mixed.criterion import Point, Problem, entries
 from estimable.models.mixed.descent import descend, is_large
+from estimable.models.mixed.starts import moment_start, within_start
 
 _FEW_LEVELS = 15
 _ROWS_PER_PARAMETER = 10
@@ -17,15 +18,28 @@ _RANDOM_STARTS, _ROWS_SEARCHED = 32, 1_000  # the fewer the rows, the more optim
 
 
 def minimize(problem: Problem, start: Sequence[Floats] | None = None) -> Point:
-    """Without a start, small problems are searched from several: they can have two optima."""
+    """Without a start it takes several, where there can be more than one optimum."""
     if start is not None:
         return descend(Point(problem, start))
     if is_large(problem):
-        first = Point(problem, _moment_start(problem))
+        first = Point(problem, moment_start(problem))
         if _confounded(first, first.average_information()):  # only a hint: it depends on y
             _identified_start(problem)
-        return descend(first)
-    return _search(_identified_start(problem))
+        return _or_from_within(descend(first))
+    return _or_from_within(_search(_identified_start(problem)))
+
+
+def _or_from_within(optimum: Point) -> Point:
+    if (covariances := within_start(optimum)) is None:
+        return optimum
+    optimum.leave()
+    start = Point(optimum.problem, covariances)
+    try:
+        return min(optimum, descend(start, [optimum]), key=lambda point: point.deviance)
+    except Refusal:
+        if start.deviance < optimum.deviance:
+            raise
+        return optimum
 
 
 def _search(first: Point) -> Point:
@@ -40,7 +54,7 @@ def _search(first: Point) -> Point:
         yield first
         if are_regular() and not has_few_levels:
             return
-        yield Point(problem, _moment_start(problem))
+        yield Point(problem, moment_start(problem))
         yield Point(problem, [0 * covariance for covariance in first.covariances])
         slopes = any(term.term.effects.predictors for term in problem.terms)
         ample = problem.df >= _ROWS_PER_PARAMETER * len(first.gradient)
@@ -68,26 +82,6 @@ def _telling_levels(term: RandomTerm) -> int:
     return int(np.count_nonzero(np.bincount(term.cells.codes) > term.effects.width))
 
 
-def _moment_start(problem: Problem) -> list[Floats]:
-    """Each effect's mean square against the smallest residual one, as in a one-way analysis."""
-    products = problem.products
-    y, roots = products.dense_rows[:, -1], products.roots
-    totals = [
-        products.coupling.dense[:, :, -1:].transpose(0, 2, 1) @ roots,
-        products.crossed_rows.T @ y,
-    ]
-    sizes = [(roots**2).sum(axis=1), products.crossed_rows.power(2).sum(axis=0)]
-    explained = []
-    for part, total, size in zip((products.nested, products.crossed), totals, sizes, strict=True):
-        for term in part.terms:
-            places = term.places(part.size)
-            own = size.ravel()[places]
-            explained.append((total.ravel()[places] ** 2 / np.where(own > 0, own, 1)).mean(axis=0))
-    spent = min(int((roots != 0).any(axis=2).sum()), len(y) - 1)
-    error = max(products.within[-1, -1] / (len(y) - spent), 1e-8 * (y @ y) / len(y))
-    return [np.diag(np.maximum(mean_sq / error - 1, 0.2)) for mean_sq in explained]
-
-
 def _confounded(point: Point, information: Floats) -> list[RandomTerm]:
     """The terms behind a change in Γ of which the data can show nothing."""
     terms = [t.term for t in point.problem.terms for _ in entries(t.width)]
@@ -103,7 +97,10 @@ def _identified_start(problem: Problem) -> Point:
     point = Point(problem if problem.restricted else Problem(problem.products, True), start)
     if not (involved := _confounded(point, point.expected_information())):
         return point if problem.restricted else Point(problem, start)
-    fix = "A random term needs repeated rows in its levels, and groups of its own. Remove it."
+    fix = (
+        "A random term needs repeated rows in its levels, and groups of its own. Remove it; or if "
+        "its column x is also meant as a slope, write x + (1|factor(x))."
+    )
     if any(term.effects.factors for term in involved):
         fix = (
             "A factor f before the bar must vary within the groups g, and || does not make its "
