@@ -160,6 +160,7 @@ def test_predicted_effects_are_stretched_to_their_estimated_covariance():
     frame = made_up(240).assign(y=lambda f: f.y + 2 * f.x * g.normal(size=12)[f.pen])
     statistics, _ = prepared(frame, formula="y ~ x + (x|pen)")
     effects, errors = NewEffects(statistics.fit, statistics, False)._pools
+    effects = effects @ statistics.fit.point.problem.terms[0].whitening.T
     assert_allclose(effects.T @ effects / 12, *statistics.fit.covariances.values())
     assert_allclose(
         [errors.mean(), errors.var()], [0, statistics.fit.covariance.dispersion], atol=1e-12

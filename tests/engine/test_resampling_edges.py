@@ -184,3 +184,46 @@ def test_one_cluster_cannot_show_its_own_spread(model, treated):
     answer = analyse("bootstrap", data, **model, replicates=99)
     assert answer["bootstrap"].std_error.isna().tolist() == [False, treated == 1]
     assert ("single_cluster" in codes(answer)) == (treated == 1)
+
+
+@pytest.mark.parametrize("scheme", ["parametric", "model"])
+def test_new_random_slopes_do_not_depend_on_the_covariate_s_origin(scheme):
+    fields = {"formula": "y ~ b + x + (x|herd)", "scheme": scheme, "replicates": 9}
+    plain, dated = (
+        analyse("bootstrap", DATA.assign(x=DATA.x + origin), **fields)["bootstrap"].std_error[1:]
+        for origin in (0, 2_460_000)
+    )
+    assert_allclose(dated, plain, rtol=1e-4)
+
+
+def test_firth_s_estimate_for_a_group_without_events_is_not_resampled():
+    data = groups([1] * 6 + [0] * 14, [0] * 20)
+    fields = {"formula": "y ~ g", "family": "binomial", "firth": True, "replicates": 9}
+    answer = analyse("bootstrap", data, of="g", **fields)
+    assert answer["bootstrap"].std_error.isna().tolist() == [False, True, True]
+    assert "separation" in codes(answer)
+    assert analyse("bootstrap", data, scheme="parametric", **fields)["bootstrap"].std_error[1] > 0
+
+
+IN_ARMS = {"arm": {}, "cage": {"nested_in": "arm"}}
+
+
+@pytest.mark.parametrize(
+    ("analysis", "fields"),
+    [
+        ("bootstrap", {"factors": IN_ARMS, "terms": ["arm"], "clusters": "cage"}),
+        ("bootstrap", {"factors": "arm", "subject": "cage", "within": "day", "clusters": "cage"}),
+        ("regression", {"factors": IN_ARMS, "terms": ["arm"], "vcov": {"cluster": "cage"}}),
+        ("permutation", {"factors": IN_ARMS | {"day": {}}, "terms": ["day"], "within": "cage"}),
+        ("regression", {"factors": IN_ARMS, "terms": [], "vcov": {"cluster": "cage"}}),
+    ],
+)
+def test_labels_of_nested_clusters_may_restart(analysis, fields):
+    arm, cage, day = np.indices((3, 4, 5)).reshape(3, -1)
+    data = pd.DataFrame({"y": DATA.y, "arm": arm, "day": day})
+    fields = fields | {"response": "y"} | ({} if analysis == "regression" else {"replicates": 29})
+    restarting, own = (
+        analyse(analysis, data.assign(cage=labels), **fields) for labels in (cage, 4 * arm + cage)
+    )
+    for name, table in own.items():
+        pd.testing.assert_frame_equal(restarting[name], table)

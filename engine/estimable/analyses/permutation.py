@@ -95,7 +95,8 @@ def permutation(request: PermutationRequest, data: Dataset, context: Context) ->
             "Without an intercept, the slopes also carry the mean, which no permutation moves. "
             "Their p-values can then be far off; add an intercept, or use bootstrap.",
         )
-    strata = fit.model.frame.cells(request.within) if request.within else None
+    blocks = dict.fromkeys(name for own in request.within for name in request.lineage(own))
+    strata = fit.model.frame.cells(blocks) if blocks else None
     if strata:
         check_strata(fit, asked, strata, context)
     observed, p_value = np.array([test.f for test in tests]), np.full(len(tests), np.nan)

@@ -193,7 +193,8 @@ def _rows(
     levels = {v.column: options.declared_levels(v.column) for v in factors if v.column}
     if options.cluster is not None:
         data.require_rows("A clustered `vcov`")
-    levels |= {name: options.declared_levels(name) for name in options.grouping_columns()}
+    groupings = [name for own in options.grouping_columns() for name in options.lineage(own)]
+    levels |= {name: options.declared_levels(name) for name in groupings}
     if data.is_summary:
         if numeric or options.weights:
             data.require_rows("A model with covariates or weights")

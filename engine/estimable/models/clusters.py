@@ -18,7 +18,7 @@ _FEW_WITH_A_LEVEL, _SAMPLE_ROWS = 5, 256
 def note_few_clusters(fit: Fit, context: Context) -> None:
     model = fit.model
     if (name := model.options.cluster) is not None:
-        count = len(model.frame.factors[name].levels)
+        count = len(model.clusters(name).levels)
         if count <= fit.rank - fit.design.has_intercept:
             context.note(
                 "singular_covariance",
@@ -42,7 +42,7 @@ def note_few_clusters(fit: Fit, context: Context) -> None:
 
 def _in_few_clusters(model: Model, cluster: str) -> Iterator[str]:
     """Factors, and columns that only tell two groups apart."""
-    frame, clusters = model.frame, model.frame.factors[cluster]
+    frame, clusters = model.frame, model.clusters(cluster)
     groupings = {name: frame.factors[name] for name in model.design.factors}
     for name in model.design.covariate_columns:
         if len(np.unique(frame.block(slice(0, _SAMPLE_ROWS)).numbers(name))) <= 2:

@@ -144,7 +144,7 @@ def _through_weights(model: Model, solution: Solution, units: Units) -> Floats:
 
 
 def _cluster_meat(model: Model, solution: Solution, units: Units, name: str) -> tuple[Floats, int]:
-    clusters, width = model.frame.factors[name], model.design.width
+    clusters, width = model.clusters(name), model.design.width
     if (count := len(clusters.levels)) < 2:
         raise Refusal(
             "insufficient_data",

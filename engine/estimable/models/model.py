@@ -7,7 +7,7 @@ import numpy as np
 
 from estimable.core.arrays import Bools, Floats, Ints
 from estimable.core.errors import Refusal, quote, suggestion
-from estimable.core.factor import Cells
+from estimable.core.factor import Cells, Factor, joined_names
 from estimable.core.frame import Frame
 from estimable.core.records import cached_property, record
 from estimable.design.block import times_matrix
@@ -76,6 +76,13 @@ class Model:
     @cached_property
     def log_weights(self) -> float:
         return 0.0 if self.weights is None else float(np.log(self.weights).sum())
+
+    def clusters(self, name: str) -> Factor:
+        """The labels of a nested factor may restart in each parent."""
+        if len(names := self.options.lineage(name)) == 1:
+            return self.frame.factors[name]
+        cells = self.frame.cells(names)
+        return Factor(cells.codes, tuple(joined_names(cells.factors.values())))
 
     def keep(self, rows: Bools) -> "Model":
         return self.take(np.flatnonzero(rows))

@@ -8,7 +8,7 @@ from estimable.core.dataset import Dataset
 from estimable.core.errors import Refusal, listing
 from estimable.core.factor import Level
 from estimable.core.request import Fields, Measurement, Names
-from estimable.design.factorial import factorial_formula
+from estimable.design.factorial import ancestry, factorial_formula
 from estimable.design.formula import Formula, read_formula
 from estimable.design.options import FactorRequest
 from estimable.models.cost import seconds_to_fit
@@ -87,6 +87,10 @@ class ModelOptions(FactorRequest):
         """The factors that are read with the model's rows, whether or not it holds them."""
         return [] if self.cluster is None else [self.cluster]
 
+    def lineage(self, name: str) -> list[str]:
+        """The factors that this one is declared to be nested in, and last itself."""
+        return [name]
+
     def named_covariates(self) -> list[str]:
         return self.covariates
 
@@ -156,6 +160,11 @@ class ModelRequest(ModelOptions):
     def named_factors(self) -> list[str]:
         subject = [] if self.subject is None else [self.subject]
         return [*super().named_factors(), *subject, *self.within]
+
+    def lineage(self, name: str) -> list[str]:
+        if name == self.subject:
+            return [*(own for own in self.factors if own not in (name, *self.within)), name]
+        return [*ancestry(self.factors).get(name, ()), name]
 
     def formulas_to_fit(self) -> list[Formula]:
         return self.recall("formulas", self._read_formulas)

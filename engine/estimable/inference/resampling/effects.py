@@ -8,10 +8,11 @@ import numpy as np
 from estimable.core.arrays import Floats
 from estimable.core.errors import Refusal
 from estimable.core.records import cached_property, record
+from estimable.design.design import RandomTerm
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.mixed.fit import MixedFit, generalized_solution
 from estimable.models.mixed.optimizer import minimize
-from estimable.numerics.triangle import row_norms
+from estimable.numerics.triangle import back_solve, row_norms
 
 _NO_SPREAD = 1e-10
 
@@ -60,16 +61,22 @@ class NewEffects:
         return noise
 
     @cached_property
+    def _whitenings(self) -> dict[RandomTerm, Floats]:
+        """Effects are drawn as fitted. As written, a slope on dates hides the intercept."""
+        return {own.term: own.whitening for own in self.fit.point.problem.terms}
+
+    @cached_property
     def _columns(self) -> list[Floats]:
         model = self.fit.model
         roots = 1.0 if model.weights is None else np.sqrt(model.weights)
-        return [term.effects.encode(model.frame) * roots for term in self.fit.effects]
+        each = self._whitenings.items()
+        return [own.T @ term.effects.encode(model.frame) * roots for term, own in each]
 
     @cached_property
     def _covariances(self) -> list[Floats]:
         """Of each term's effects, and last of the errors."""
-        own = [self.fit.covariances[term] for term in self.fit.effects]
-        return [*own, np.array([[self.fit.covariance.dispersion]])]
+        relative = [*self.fit.point.covariances, np.ones((1, 1))]
+        return [self.fit.covariance.dispersion * own for own in relative]
 
     @cached_property
     def _roots(self) -> list[Floats]:
@@ -82,7 +89,10 @@ class NewEffects:
     @cached_property
     def _pools(self) -> list[Floats]:
         """Predictions are shrunken, so they are stretched to the estimated covariance."""
-        predicted = [*self.fit.effects.values(), self.fit.row_residuals().pearson[:, None]]
+        predicted = [
+            back_solve(own, self.fit.effects[t].T).T for t, own in self._whitenings.items()
+        ]
+        predicted.append(self.fit.row_residuals().pearson[:, None])
         pools = []
         for values, covariance, root in zip(predicted, self._covariances, self._roots, strict=True):
             centred = (values - values.mean(axis=0)) / _scale(covariance)

@@ -1,4 +1,4 @@
-"""Statistics that rest on one row or cluster, whose own variance no resampling can show."""
+"""Statistics that rest on one row, one cluster or a penalty, whose error no resampling shows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from estimable.design.block import times_matrix
 from estimable.inference.resampling.counts import SamplingUnits
 from estimable.inference.resampling.statistics import Statistics
 from estimable.models.covariance import FULL_LEVERAGE, Units
+from estimable.models.generalized.univariate import fit_generalized
 from estimable.models.reduction import design_columns, triangle_for
 from estimable.numerics.least_squares import solve
 from estimable.numerics.triangle import row_norms
@@ -43,6 +44,15 @@ def rests_on_one_cluster(statistics: Statistics, groupings: Sequence[SamplingUni
     whitened = statistics.matrix.reshape(-1, design.width) @ solution.inverse
     lone = _leans(whitened, np.vstack(directions)).reshape(len(statistics), -1)
     return np.asarray(lone.any(axis=1))
+
+
+def rests_on_penalty(statistics: Statistics) -> Bools:
+    """Firth's estimate where the data are separated, as is every sample of their rows."""
+    model = statistics.fit.model
+    if not model.options.firth:
+        return np.zeros(len(statistics), dtype=bool)
+    plain = model.options.model_copy(update={"firth": False, "vcov": "classical"})
+    return ~fit_generalized(replace(model, options=plain)).estimable(statistics.functions)
 
 
 def _leans(whitened: Floats, directions: Floats) -> Bools:

@@ -7,7 +7,7 @@ import numpy as np
 from estimable.core.arrays import Floats, Ints
 from estimable.core.errors import Refusal
 from estimable.core.factor import Cells, Factor, cross
-from estimable.core.records import cached_property, record
+from estimable.core.records import record
 from estimable.design.design import RandomTerm
 from estimable.design.functions import LinearFunctions
 from estimable.inference.resampling.counts import Resamples, SamplingUnits
@@ -63,18 +63,12 @@ class Refits:
         return replace(model, frame=frame), list(clusters)
 
     def _answer(self, refit: Fit, clusters: list[str]) -> Floats:
+        functions = self.statistics.functions
         shift = refit.solution.coefficients - self.statistics.fit.solution.coefficients
-        found = [self._functions.times(shift)]
+        found = [functions.times(shift)]
         if self.studentized:
-            found.append(_errors(refit, self._functions, clusters))
-        return np.where(refit.estimable(self._functions), found, np.nan)
-
-    @cached_property
-    def _functions(self) -> LinearFunctions:
-        """Beside aliased ones, a coefficient stands for the estimable function that it equals."""
-        statistics, solution = self.statistics, self.statistics.fit.solution
-        whole = solution.is_full_rank
-        return LinearFunctions(statistics.matrix if whole else statistics.whitened @ solution.upper)
+            found.append(_errors(refit, functions, clusters))
+        return np.where(refit.estimable(functions), found, np.nan)
 
 
 def _errors(fit: Fit, functions: LinearFunctions, clusters: list[str]) -> Floats:

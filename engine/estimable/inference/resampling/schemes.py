@@ -27,7 +27,7 @@ def plan_for(
     random = _outermost(
         [SamplingUnits(t.label, t.cells.count, t.cells.codes) for t in model.random]
     )
-    factors = {name: model.frame.factors[name] for name in clusters}
+    factors = {name: model.clusters(name) for name in clusters}
     named = (
         tuple(SamplingUnits(name, len(f.levels), f.codes) for name, f in factors.items()) or random
     )

@@ -33,6 +33,13 @@ class Statistics:
         """Their weights in the coordinates where the fit's information is the identity."""
         return self.matrix @ self.fit.solution.inverse
 
+    @cached_property
+    def functions(self) -> LinearFunctions:
+        """Beside aliased ones, a coefficient stands for the estimable function that it equals."""
+        solution = self.fit.solution
+        whole = solution.is_full_rank
+        return LinearFunctions(self.matrix if whole else self.whitened @ solution.upper)
+
     @property
     def answerable(self) -> Bools:
         """Those with an estimate, unless the fit is exact. The fit has noted the others."""

@@ -8,7 +8,11 @@ from estimable.core.arrays import Bools, Floats
 from estimable.core.context import Context
 from estimable.inference.resampling import intervals
 from estimable.inference.resampling.intervals import Interval
-from estimable.inference.resampling.lone import rests_on_one_cluster, rests_on_one_row
+from estimable.inference.resampling.lone import (
+    rests_on_one_cluster,
+    rests_on_one_row,
+    rests_on_penalty,
+)
 from estimable.inference.resampling.run import Drawn
 from estimable.inference.resampling.schemes import ResamplingPlan
 from estimable.inference.resampling.statistics import Statistics
@@ -25,6 +29,11 @@ _ONE_CLUSTER = (
     "{} has no estimate without one particular cluster, so resampling cannot show how that cluster "
     "varies, and the figures are null. Where clusters are a random term and no fixed one, the "
     "`scheme` parametric borrows the others' variance."
+)
+_PENALIZED = (
+    "The data are separated, as by a group without events, and only Firth's penalty keeps {} "
+    "finite. Every sample of the rows is separated too, so the figures are null. Use regression "
+    "with the `interval` profile."
 )
 _FAILED = (
     "Some replicates have no estimate of {}: they lack a level, are separated, or found no "
@@ -88,6 +97,9 @@ def summarize(
     if plan.scheme in ("cluster", "pigeonhole") and failed.any():
         note("single_cluster", lone := rests_on_one_cluster(statistics, plan.units), _ONE_CLUSTER)
         answered = answered & ~lone
+    if plan.scheme != "parametric":
+        note("separation", separated := rests_on_penalty(statistics), _PENALIZED)
+        answered = answered & ~separated
     note("failed_replicates", failed.any(axis=0), _FAILED)
     by_own_residual = plan.scheme in ("wild", "case")
     if plan.units[0].codes is None and (by_own_residual or interval == "studentized"):
