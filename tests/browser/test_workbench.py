@@ -182,6 +182,7 @@ def test_hostile_names_stay_text_on_the_page_and_in_copied_code(page, api, tmp_p
         ("curl", "bash", json.loads),
         ("Python", sys.executable, literal_eval),
     ]:
+        page.get_by_role("status").evaluate("status => status.textContent = ''")
         page.get_by_role("button", name=f"Copy as {language}").click()
         expect(page.get_by_role("status")).to_contain_text("Copied")
         code = page.evaluate("navigator.clipboard.readText()")

@@ -1,8 +1,9 @@
-"""An executor whose computer finds the bucket away, every time."""
+"""An executor whose computer finds the bucket away, or whose job has ended."""
 
 import json
 import subprocess
 import sys
+from contextlib import closing
 from threading import Event
 
 import pytest
@@ -49,3 +50,18 @@ def test_retries_end_on_cancelling_or_at_the_time_limit(idle, monkeypatch, statu
     job = client.get(path).json()
     assert job["status"] == status
     assert status == "cancelled" or "ESTIMABLE_JOB_SECONDS" in job["error"]["detail"]
+
+
+def test_a_task_of_an_ended_job_takes_its_waiting_fellows_along(idle, monkeypatch):
+    client = idle()
+    id = client.post("/v1/anova", json=SHORT, headers=ASYNC).json()["id"]
+    ledger = client.app.state.jobs.ledger
+    with monkeypatch.context() as patch:  # as if a worker died between the two steps
+        patch.setattr(ledger, "drop_waiting", lambda _: None)
+        ledger.end(id, "cancelled")
+    assert ledger.database.queue.list_workflows(status="ENQUEUED")
+    monkeypatch.setattr(executor, "WatchedComputer", lambda _: None)
+    worker = executor.Executor(ledger.settings, "one", Event())
+    with closing(worker._ledger.database):
+        worker._run(id, "0-9")
+    assert not ledger.database.queue.list_workflows(status="ENQUEUED")

@@ -11,7 +11,7 @@ from estimable_app.jobs.database import Database, tasks
 from estimable_app.renderings import FORMATS
 from estimable_app.settings import Settings
 from jobs.cluster import ASYNC, is_gone, until
-from jobs.work import A_SECOND, ENDLESS, SHORT, table, timeless
+from jobs.work import A_SECOND, ENDLESS, SHORT, bootstrap, table, timeless
 
 PATIENT = {"Prefer": "wait=600"}
 """Unlike a plain request, it leaves its job to be seen."""
@@ -53,10 +53,10 @@ def test_a_result_comes_in_every_rendering(cluster, client):
 
 
 def test_a_bootstrap_on_two_workers_equals_that_of_one_process(cluster, client):
-
     until(lambda: len(cluster.family("executor")) == 2)
-    id = cluster.submit("bootstrap", A_SECOND)
-    assert cluster.result(id).content == client.post("/v1/bootstrap", json=A_SECOND).content
+    body = bootstrap(120_000)  # long enough to be shared out, even after a slow start
+    id = cluster.submit("bootstrap", body)
+    assert cluster.result(id).content == client.post("/v1/bootstrap", json=body).content
     url = cluster.settings["database_url"]
     database = Database(Settings(data_dir=cluster.folder / "data", database_url=url))
     with database.reading() as connection:

@@ -5,6 +5,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from estimable_app.warm_processes import WarmProcesses
 from service.files import WELLS, analyse, assert_refused, parquet, stored, upload, workbook
 
 ZEROS = parquet({"y": np.zeros(100_000)})
@@ -68,6 +69,7 @@ def test_an_endless_line(client):
 
 
 def test_a_parser_that_never_ends_is_stopped(serve, monkeypatch, tmp_path):
+    WarmProcesses.dismiss_all()  # or a real parser at rest would answer
     (program := tmp_path / "endless.py").write_text("import time; time.sleep(600)")
     monkeypatch.setattr("estimable_app.reading.packages.PARSERS.program", str(program))
     reply = upload(serve(max_parser_seconds=0.05), workbook(["y"], [1]))

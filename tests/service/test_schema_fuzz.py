@@ -74,7 +74,8 @@ def test_every_answer_fits_the_schema(serve, label):
     cases = [operation.as_strategy(generation_mode=mode) for mode in modes]
 
     def send(case):
-        case.call_and_validate(app=client.app, base_url="http://localhost", checks=CHECKS)
+        where = {"app": client.app, "base_url": "http://localhost"}
+        case.call_and_validate(**where, checks=CHECKS, timeout=120)
 
     @settings(
         max_examples=LONG or 4,

@@ -2,6 +2,8 @@
 
 import logging
 import secrets
+import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +19,7 @@ JOB_FORMAT = "jobs-1"
 """DBOS's `application_version`. Were it the release, an upgrade would strand the queued jobs."""
 
 _POLL_SECONDS = 0.1
+_WAL_TRIES = 10
 _ADVISORY_LOCK = int.from_bytes(b"estimabl")
 _log = logging.getLogger(__name__)
 
@@ -89,12 +92,18 @@ class Database:
             retry_connection_errors=False,
             lazy=True,
         )
+        try:
+            self.mark = self._create()
+            """The ending of its jobs' ids, which tells their files from another database's."""
+        except BaseException:
+            self.close()
+            raise
+
+    def _create(self) -> str:
         with self.writing(alone=True) as connection:
             _tables.create_all(connection)
             if (mark := connection.scalar(sa.select(identity.c.mark))) is None:
                 connection.execute(identity.insert().values(mark=(mark := secrets.token_hex(4))))
-        self.mark: str = mark
-        """The ending of its jobs' ids, which tells their files from those of another database."""
         with reaching():
             DBOS.migrate(self.url)
             # DBOS stores one concurrency for all executors, whatever their machines. So it is 1,
@@ -102,6 +111,7 @@ class Database:
             self.queue.register_queue(
                 QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS
             )
+        return str(mark)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -124,12 +134,24 @@ class Database:
 
     def _configure(self, connection: Any, _: object) -> None:
         if self.is_sqlite:
-            pragmas = "busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=1"
-            for pragma in pragmas:
+            for pragma in "busy_timeout=30000", "synchronous=FULL", "foreign_keys=1":
                 connection.execute(f"PRAGMA {pragma}")
+            _switch_to_wal(connection)
         else:  # or a machine that vanishes in a transaction keeps its locks
             connection.execute("SET idle_in_transaction_session_timeout = '10s'")
             connection.commit()
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """On a new file it heeds no `busy_timeout`, so two first users could refuse one another."""
+    for tries_left in reversed(range(_WAL_TRIES)):
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
+                raise
+            time.sleep(_POLL_SECONDS)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from estimable_app.children import from_parent
 from estimable_app.jobs.database import APPLICATION, JOB_FORMAT, QUEUE, WORKFLOW, reaching
 from estimable_app.jobs.files import JobFiles
 from estimable_app.jobs.ledger import Ledger
-from estimable_app.jobs.records import FIRST, LAST, Failure, Outcome, Progress, Task
+from estimable_app.jobs.records import ACTIVE, FIRST, LAST, Failure, Outcome, Progress, Task
 from estimable_app.jobs.shift import Shift
 from estimable_app.jobs.watched import ComputerDied, WatchedComputer
 from estimable_app.logs import start_logging
@@ -102,7 +102,10 @@ class Executor:
                     self._attempt(*begun)
                     break
             with suppress(Refusal, OSError):  # the sweep would catch up
-                self._files.tidy(job, self._ledger.statuses([job]).get(job))
+                status = self._ledger.statuses([job]).get(job)
+                self._files.tidy(job, status)
+                if status not in (*ACTIVE, "succeeded"):  # whoever ended it may have died then
+                    self._ledger.drop_waiting(job)
         except BaseException:
             _log.exception("The executor failed at %s of the job %s.", name, job)
             os._exit(1)  # DBOS would drop the task; this way it is tried again

@@ -101,11 +101,15 @@ class Ledger:
             is_active = jobs.c.id == id, jobs.c.status.in_(ACTIVE)
             connection.execute(jobs.update().where(*is_active).values(ending))
         if status != "succeeded":
-            with reaching():
-                waiting = self.database.queue.list_workflows(
-                    workflow_id_prefix=f"{id}.", status="ENQUEUED", load_input=False
-                )
-                self.database.queue.cancel_workflows([task.workflow_id for task in waiting])
+            self.drop_waiting(id)
+
+    def drop_waiting(self, id: str) -> None:
+        """The tasks of an ended job, which would each take a turn to do nothing."""
+        with reaching():
+            waiting = self.database.queue.list_workflows(
+                workflow_id_prefix=f"{id}.", status="ENQUEUED", load_input=False
+            )
+            self.database.queue.cancel_workflows([task.workflow_id for task in waiting])
 
     def delete(self, id: str) -> None:
         with self.database.writing(alone=True) as connection:
