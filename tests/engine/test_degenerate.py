@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from estimable import analyse
+from estimable import Refusal, analyse
 from estimable.analyses.report.figures import number
 
 THREE = pd.DataFrame({"a": list("AAABBBCCC"), "y": [3, 4, 6, 8, 9, 7, 5, 6, 8.0]})
@@ -148,3 +148,34 @@ def test_a_residual_variance_of_zero_tests_nothing(df_method):
     assert answer["coefficients"].p_value.isna().tolist() == [False, True, False]
     assert "singular_fit" in codes(answer)
     assert analyse("anova", data, **fields)["anova"].p_value.isna().tolist() == [True, False]
+
+
+def with_a_level_of(rows, seed, draw):
+    """The last of six levels has so few rows."""
+    generator, a = np.random.default_rng(seed), np.arange(75 + rows) // 15
+    x, y = draw(generator, len(a)), generator.normal(size=len(a))
+    return pd.DataFrame({"a": np.array(list("abcdef"))[a], "x": x, "y": y})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_are_fitted_exactly_blind_only_their_own_level(seed):
+    data = with_a_level_of(3, seed, lambda g, _: [*g.integers(2010, 2024, 75), 2015, 2016, 2018])
+    table = analyse("regression", data, formula="y ~ a*(x + I(x^2))", vcov="HC3")["coefficients"]
+    assert table.term[table.std_error.isna()].tolist() == ["a[f]", "a[f]:x", "a[f]:I(x^2)"]
+
+
+def test_a_singular_sandwich_is_seen_beside_timestamps():
+    for seed in range(60):
+        data = with_a_level_of(2, seed, lambda g, n: 1.7e9 + g.integers(3e7, size=n))
+        fields = {"formula": "y ~ a/x", "vcov": "HC1"}
+        assert analyse("regression", data, **fields)["fit"].p_value.isna().all()
+        assert analyse("anova", data, **fields)["anova"].set_index("term").p_value.isna()["a:x"]
+
+
+def test_polynomials_of_many_levels_are_refused_before_they_lose_the_rank():
+    a, (x, y) = np.arange(600) % 60, np.random.default_rng(0).normal(size=(2, 600))
+    fields = {"formula": "y ~ a*x", "factors": {"a": {"coding": "polynomial"}}}
+    data = pd.DataFrame({"a": a, "x": x, "y": y})
+    assert analyse("regression", data, **fields)["fit"]["rank"].item() == 120
+    with pytest.raises(Refusal, match="another `coding`"):
+        analyse("regression", data.assign(x=np.where(a < 3, 0.7, x)), **fields)

@@ -7,7 +7,6 @@ import numpy as np
 from estimable.core.context import Context
 from estimable.core.errors import listing
 from estimable.core.table import Count, CountKey, Key, Number, Table
-from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.fit import Fit, Residuals
 from estimable.numerics.least_squares import ESTIMABILITY
 from estimable.numerics.triangle import log_determinant, row_norms, triangle_of
@@ -38,7 +37,7 @@ def observation_table(fit: Fit, residuals: Residuals, context: Context) -> Obser
     """As R's formulas for generalized models, of which the linear ones are a case."""
     rows, leverage = fit.model.frame.row_numbers(), fit.leverage()
     dispersion = fit.covariance.dispersion
-    full = leverage > FULL_LEVERAGE
+    full = leverage > fit.solution.full_leverage
     leverage[full] = 1
     free = np.where(full, np.nan, 1 - leverage)
     deviance, pearson = residuals.deviance, residuals.pearson

@@ -21,8 +21,6 @@ from estimable.numerics.blocks import join_blocks, large_product, row_blocks
 from estimable.numerics.least_squares import Solution
 from estimable.numerics.triangle import TallMatrix, reduce_rows, row_norms, triangle_of, weighted
 
-FULL_LEVERAGE = 1 - 1e-10
-
 _T = TypeVar("_T")
 _LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
@@ -116,7 +114,7 @@ def _row_meat(
         if not power:
             return units.residuals[rows]
         leverage = np.einsum("ij,ij->j", basis, basis)
-        full = leverage > FULL_LEVERAGE
+        full = leverage > solution.full_leverage
         fully_fitted[rows.start] = basis[:, full]
         return np.where(full, 0, units.residuals[rows] / (1 - leverage) ** power)
 

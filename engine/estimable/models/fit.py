@@ -28,7 +28,7 @@ from estimable.models.summaries import (
 )
 from estimable.numerics.distributions import f_tail
 from estimable.numerics.least_squares import Solution
-from estimable.numerics.triangle import back_solve, triangle_of
+from estimable.numerics.triangle import back_solve, row_norms, triangle_of
 
 # A robust standard error this far below the classical one is rounding noise.
 _NO_VARIANCE = 1e-9
@@ -299,9 +299,10 @@ class Fit(ABC):
         covariance = self.covariance
         variance = functions.inner(covariance.root)
         if covariance.robust:
-            noise = _NO_VARIANCE**2 * functions.inner(self.solution.inverse)
-            variance[variance <= noise] = 0
+            classical = functions.inner(self.solution.inverse)
+            variance[variance <= _NO_VARIANCE**2 * classical] = 0
             if covariance.blind is not None:
+                noise = max(_NO_VARIANCE, self.solution.blur) ** 2 * classical
                 variance[functions.inner(covariance.blind) > noise] = nan
         return np.sqrt(variance) * sqrt(covariance.dispersion)
 
@@ -384,8 +385,11 @@ class Fit(ABC):
 
     def _is_testable(self, matrix: Floats, triangle: Floats) -> bool:
         """Too few clusters, or constant groups, leave a robust covariance singular."""
-        classical = triangle_of((matrix @ self.solution.inverse).T).diagonal()
-        varies = np.abs(triangle.diagonal()) > _NO_VARIANCE * np.abs(classical)
+        if not triangle.diagonal().all():
+            return False
+        classical = triangle_of((matrix @ self.solution.inverse).T)
+        # Without pivoting, the diagonals alone need not show it.
+        varies = row_norms(back_solve(triangle, classical.T, True)) * _NO_VARIANCE < 1
         return bool(varies.all() and (self.std_errors(LinearFunctions(matrix)) > 0).all())
 
 

@@ -16,6 +16,9 @@ from estimable.models.linear import fit_linear
 from estimable.models.mixed.fit import fit_mixed
 from estimable.models.model import Model
 from estimable.models.request import ModelRequest
+from estimable.numerics.least_squares import WORST_BLUR
+
+_SAFE_POLYNOMIAL = 20  # levels
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
@@ -45,7 +48,22 @@ def fit_model(model: Model) -> Fit:
         fit = fit_generalized(model) if options.is_generalized else fit_linear(model)
     if not fit.rank:
         raise Refusal("insufficient_data", "Every column of the model is zero. Add an intercept.")
+    _refuse_high_degrees(fit)
     return fit
+
+
+def _refuse_high_degrees(fit: Fit) -> None:
+    """Without one of many levels, their polynomials are dependent to within rounding."""
+    for name, factor in fit.design.factors.items():
+        is_high = factor.options.coding == "polynomial" and factor.size > _SAFE_POLYNOMIAL
+        if is_high and fit.structure.blur == WORST_BLUR:
+            raise Refusal(
+                "invalid_design",
+                f"With polynomial coding of the {factor.size} levels of {quote(name)}, the model's "
+                "columns are too nearly dependent to be told apart. Choose another `coding`, and "
+                "test the trends with `trend`.",
+                "/factors",
+            )
 
 
 def _refuse(combined: bool, one: str, other: str) -> None:

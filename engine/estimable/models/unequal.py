@@ -12,7 +12,7 @@ from estimable.core.errors import Refusal
 from estimable.core.records import cached_property, record
 from estimable.design.functions import LinearFunctions
 from estimable.design.predictors import Predictor
-from estimable.models.covariance import FULL_LEVERAGE, Covariance, robust_covariance
+from estimable.models.covariance import Covariance, robust_covariance
 from estimable.models.fit import Fit, Test
 from estimable.models.linear import LinearFit, require_linear
 from estimable.numerics.blocks import map_blocks, row_blocks
@@ -126,7 +126,7 @@ class _BellMcCaffrey(LinearFit):
             leverage = np.einsum("ij,ij->j", basis, basis)
             counts = 1.0 if units.counts is None else units.counts[rows]
             d = (left @ basis) * (right @ basis)
-            d *= np.where(leverage > FULL_LEVERAGE, 0, 1 / (1 - leverage))
+            d *= np.where(leverage > self.solution.full_leverage, 0, 1 / (1 - leverage))
             return basis, d * counts, d**2 @ (counts * (1 - 2 * leverage))
 
         by_hat, by_crossing = self._work(count)

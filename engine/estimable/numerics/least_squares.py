@@ -20,6 +20,8 @@ _ARITHMETIC_NOISE = 1e-12
 _STORAGE_NOISE = 8 * EPSILON
 _CLEAR_PIVOT = 1e-3
 
+FULL_LEVERAGE, WORST_BLUR = 1 - 1e-10, 1e-4
+
 ESTIMABILITY = 1e-8
 """How far a function may lean into the null space, as the cosine of their angle."""
 
@@ -62,10 +64,19 @@ class Solution:
         return float(response + np.abs(self.coefficients).dot(self.scale))
 
     @cached_property
-    def tolerance(self) -> float:
-        """`ESTIMABILITY`, or more where ill-conditioning has blurred the null space."""
+    def blur(self) -> float:
+        """What rounding and ill-conditioning may add to a cosine or a leverage."""
         amplification = float((row_norms(self.inverse) * self.scale).max(initial=0.0))
-        return min(max(ESTIMABILITY, 30 * EPSILON * amplification), 1e-4)
+        return min(30 * EPSILON * amplification, WORST_BLUR)
+
+    @property
+    def tolerance(self) -> float:
+        return max(ESTIMABILITY, self.blur)
+
+    @property
+    def full_leverage(self) -> float:
+        """Beyond this, the model fits a row exactly."""
+        return min(FULL_LEVERAGE, 1 - self.blur)
 
     @property
     def log_determinant(self) -> float:

@@ -9,10 +9,10 @@ from estimable.core.arrays import Floats
 from estimable.core.records import cached_property
 from estimable.inference.power.experiment import Experiment
 from estimable.inference.power.questions import PlannedPairs, Verdicts
-from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.linear import fit_linear
 from estimable.models.unequal import with_unequal_variances
 from estimable.numerics.distributions import f_tail
+from estimable.numerics.least_squares import FULL_LEVERAGE
 from estimable.numerics.triangle import row_norms
 
 Error = tuple[Floats, Floats | float]

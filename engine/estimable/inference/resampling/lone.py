@@ -9,7 +9,7 @@ from estimable.core.arrays import Bools, Floats
 from estimable.design.block import times_matrix
 from estimable.inference.resampling.counts import SamplingUnits
 from estimable.inference.resampling.statistics import Statistics
-from estimable.models.covariance import FULL_LEVERAGE, Units
+from estimable.models.covariance import Units
 from estimable.models.generalized.univariate import fit_generalized
 from estimable.models.reduction import design_columns, triangle_for
 from estimable.numerics.least_squares import solve
@@ -22,7 +22,7 @@ def rests_on_one_row(statistics: Statistics) -> Bools:
     """The model fits such a row exactly."""
     fit = statistics.fit
     has_plain_leverage = not (fit.model.random or fit.model.is_multinomial)
-    if not (has_plain_leverage and (rows := fit.leverage() > FULL_LEVERAGE).any()):
+    if not (has_plain_leverage and (rows := fit.leverage() > fit.solution.full_leverage).any()):
         return np.zeros(len(statistics), dtype=bool)
     basis = fit.model.times(fit.solution.inverse, rows)
     return _leans(statistics.whitened, basis / row_norms(basis)[:, None])
@@ -36,10 +36,10 @@ def rests_on_one_cluster(statistics: Statistics, groupings: Sequence[SamplingUni
     leverage = Units(frame, None, model.y).leverage(design, solution)
     basis, directions = times_matrix(design, solution.inverse), [np.empty((0, solution.rank))]
     for codes in (grouping.cells().codes for grouping in groupings):
-        for cluster in np.flatnonzero(np.bincount(codes, leverage) > FULL_LEVERAGE):
+        for cluster in np.flatnonzero(np.bincount(codes, leverage) > solution.full_leverage):
             rows = basis(frame.keep(codes == cluster)).T
             _, lengths, vectors = np.linalg.svd(rows, full_matrices=False)
-            directions.append(vectors[lengths**2 > FULL_LEVERAGE])
+            directions.append(vectors[lengths**2 > solution.full_leverage])
     # A multinomial model has the design's columns once for each equation.
     whitened = statistics.matrix.reshape(-1, design.width) @ solution.inverse
     lone = _leans(whitened, np.vstack(directions)).reshape(len(statistics), -1)

@@ -11,7 +11,6 @@ from estimable.core.arrays import Floats, stretches
 from estimable.core.records import cached_property, record
 from estimable.inference.resampling.products import BasisBlocks, errors_from
 from estimable.inference.resampling.statistics import Statistics
-from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.linear import LinearFit
 
 _SIGNS: Floats = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), -1.0, 1.0)
@@ -89,7 +88,7 @@ class NewErrors:
     def _inflation(self) -> Floats:
         """1/(1 - leverage), or 0 for a row that is fitted exactly."""
         leverage = np.einsum("ij,ij->j", self._basis, self._basis)
-        return np.where(leverage > FULL_LEVERAGE, 0, 1 / (1 - leverage))
+        return np.where(leverage > self.fit.solution.full_leverage, 0, 1 / (1 - leverage))
 
     @cached_property
     def _inflated(self) -> Floats:

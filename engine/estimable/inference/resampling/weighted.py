@@ -22,10 +22,10 @@ from estimable.inference.resampling.products import (
 )
 from estimable.inference.resampling.refits import Refits
 from estimable.inference.resampling.statistics import Statistics
-from estimable.models.covariance import FULL_LEVERAGE
 from estimable.models.generalized.batched import score_batch
 from estimable.models.generalized.working import WorkingRows
 from estimable.models.model import Model
+from estimable.numerics.least_squares import FULL_LEVERAGE
 from estimable.numerics.triangle import reduce_rows, row_norms
 
 _LEANING = 1e-6
