@@ -40,6 +40,14 @@ def test_a_wide_factor_beside_a_slope_is_long_only_if_every_row_is_encoded():
     assert PredictRequest(**fields).cost(DATA) > 15
 
 
+def test_counts_in_many_levels_are_long_only_with_profiles_or_leverages():
+    def cost(**fields):
+        formula = "y ~ factor(site) + rater"
+        return RegressionRequest(formula=formula, family="poisson", **fields).cost(DATA)
+
+    assert cost() < 15 < min(cost(interval="profile"), cost(vcov="HC3"))
+
+
 def test_clustered_errors_are_long_only_with_many_clusters():
     data = Dataset({**DATA.columns, "row": NumberColumn(np.arange(ROWS) * 1.0)}, ROWS)
 

@@ -11,6 +11,7 @@ from estimable.inference.coefficients import (
     coefficient_table,
     covariance_table,
 )
+from estimable.models.cost import count_columns
 from estimable.models.fitting import fit_request
 from estimable.models.request import ModelRequest
 from estimable.models.summaries import (
@@ -27,6 +28,12 @@ from estimable.plots.forest import coefficient_plots
 class RegressionRequest(ModelRequest):
     interval: Literal["wald", "profile"] = "wald"
     """For a generalized model, `profile` takes the intervals from the likelihood itself."""
+
+    def cost(self, data: Dataset) -> float:
+        if not (self.interval == "profile" and self.is_generalized):
+            return super().cost(data)
+        columns = count_columns(self.formulas_to_fit()[0], data, self.named_factors())
+        return super().cost(data) * (1 + columns)
 
 
 class RegressionTables(Tables):

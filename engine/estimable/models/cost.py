@@ -65,6 +65,12 @@ def seconds_to_fit(
     return _ITERATIONS * per_iteration + crossed + _SECONDS_PER_ITERATED_TERM * len(formula.terms)
 
 
+def count_columns(formula: Formula, data: Dataset, factors: Collection[str]) -> int:
+    """At most, since levels count here and not their contrasts."""
+    sizes = (prod(_width(variable, data, factors) for variable in term) for term in formula.terms)
+    return min(sum(sizes), DESIGN_COLUMNS.most)
+
+
 def suits_cell_triangles(covariates: int, slopes: int, columns: int, cells: int, rows: int) -> bool:
     """Whether to reduce each cell's rows to a triangle. The first three count columns."""
     width = covariates + 2

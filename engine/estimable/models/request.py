@@ -103,7 +103,8 @@ class ModelOptions(FactorRequest):
 
     def encodes_rows(self) -> bool:
         """Whether the answer needs every column of the design on every row, and not just cells."""
-        return self.is_generalized or (self.vcov != "classical" and self.cluster is None)
+        needs_leverage = self.firth or (self.vcov != "classical" and self.cluster is None)
+        return needs_leverage or self.family == "multinomial"
 
     def formulas_to_fit(self) -> list[Formula]:
         return []

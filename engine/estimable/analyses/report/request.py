@@ -80,10 +80,11 @@ class ReportRequest(GroupsRequest):
         return True
 
     def encodes_rows(self) -> bool:
-        asked = {vars(own)["analysis"] for own in self.sections or ()}
-        return (
-            self.plots or not asked.isdisjoint(["predict", "diagnostics"]) or super().encodes_rows()
+        is_long = any(
+            own["analysis"] in ("predict", "diagnostics") or own.get("interval") == "profile"
+            for own in map(vars, self.sections or ())
         )
+        return self.plots or is_long or super().encodes_rows()
 
     def remark_on_splits(self, cells: Mapping[str, Factor], context: Context) -> None:
         for section in self.sections or ():
