@@ -108,7 +108,8 @@ def well_conditioned_root(gram: Floats, squares: Floats | None = None) -> Floats
 
 
 def invert(triangle: Floats) -> Floats:
-    inverse: Floats = lapack.dtrtri(triangle)[0] if len(triangle) else triangle
+    """Through the transpose, so that triangle·inverse is near I, and not only inverse·triangle."""
+    inverse: Floats = lapack.dtrtri(triangle.T, lower=True)[0].T if len(triangle) else triangle
     return inverse
 
 
