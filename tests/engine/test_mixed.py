@@ -355,3 +355,10 @@ def test_the_better_optimum_where_slopes_within_and_between_groups_differ(subjec
 def test_the_slope_within_groups_is_found_beside_a_crossed_factor(subjects):
     fit = fitted(staggered(subjects, 30, 2), "y ~ day + (1|g) + (1|h)")
     assert fit.solution.coefficients[1] == pytest.approx(2, abs=0.1)
+
+
+def test_a_few_ties_within_groups_are_no_exact_fit():
+    """Three scores were taken again, and all rose by 1."""
+    y, x = np.random.default_rng(0).integers(1, 6, (2, 30))
+    rows = pd.DataFrame({"g": [*range(30), 0, 1, 2], "y": [*y, *y[:3] + 1], "x": [*x, *x[:3] + 1]})
+    assert fitted(rows, "y ~ x + (1|g)").covariance.dispersion > 0.1

@@ -10,7 +10,7 @@ from estimable.core.errors import Refusal, listing
 from estimable.design.design import RandomTerm
 from estimable.models.mixed.criterion import Point, Problem, entries
 from estimable.models.mixed.descent import descend, is_large
-from estimable.models.mixed.starts import moment_start, within_start
+from estimable.models.mixed.starts import moment_start, within_starts
 
 _FEW_LEVELS = 15
 _ROWS_PER_PARAMETER = 10
@@ -29,17 +29,16 @@ def minimize(problem: Problem, start: Sequence[Floats] | None = None) -> Point:
     return _or_from_within(_search(_identified_start(problem)))
 
 
-def _or_from_within(optimum: Point) -> Point:
-    if (covariances := within_start(optimum)) is None:
-        return optimum
-    optimum.leave()
-    start = Point(optimum.problem, covariances)
-    try:
-        return min(optimum, descend(start, [optimum]), key=lambda point: point.deviance)
-    except Refusal:
-        if start.deviance < optimum.deviance:
-            raise
-        return optimum
+def _or_from_within(best: Point) -> Point:
+    for covariances in within_starts(best):
+        best.leave()
+        start = Point(best.problem, covariances)
+        try:
+            best = min(best, descend(start, [best]), key=lambda point: point.deviance)
+        except Refusal:
+            if start.deviance < best.deviance:
+                raise
+    return best
 
 
 def _search(first: Point) -> Point:

@@ -1,5 +1,6 @@
 """Rough variances to start a descent from, by the method of moments."""
 
+from collections.abc import Iterator
 from math import log
 from typing import NamedTuple
 
@@ -11,14 +12,16 @@ from estimable.models.mixed.criterion import Point, Problem
 from estimable.numerics.triangle import back_solve
 
 _LEAST_ERROR, _LEAST_RATIO = 1e-8, 0.2
-_NO_DIRECTION = 1e-12
+_NO_DIRECTION = _EXACT = 1e-12
+_TIES_BY_CHANCE = 20
 _DOUBT_PER_LEVEL = 0.25  # of deviance. A second optimum pays more than this for each level
 
 
 class _Within(NamedTuple):
     """The fit that takes all random effects as fixed."""
 
-    slopes: Floats
+    coefficients: Floats
+    """Of X's orthonormal columns."""
     variance: float
 
 
@@ -30,25 +33,34 @@ def moment_start(problem: Problem) -> list[Floats]:
     return _ratios(problem, products.dense_rows[:, -1], products.coupling.dense[:, :, -1], error)
 
 
-def within_start(optimum: Point) -> list[Floats] | None:
+def within_starts(optimum: Point) -> Iterator[list[Floats]]:
     """From the slopes within the groups, if they leave much less error than `optimum` does.
 
     Where they differ from the slopes between the groups, each kind has an optimum of its own.
+    With several covariates or terms, the best may take only some slopes from within.
     """
     problem, products = optimum.problem, optimum.problem.products
     if (within := _within_fit(problem)) is None:
-        return None
-    df = len(products.dense_rows) - len(within.slopes)
+        return
+    df = len(products.dense_rows) - len(within.coefficients)
     levels = min(placed.term.cells.count for placed in problem.terms)
     if df * log(optimum.sum_sq / df / within.variance) < _DOUBT_PER_LEVEL * levels:
-        return None
-    residual = np.append(-within.slopes, 1)
+        return
+    residual = np.append(-within.coefficients, 1)
     y, between = products.dense_rows @ residual, products.coupling.dense @ residual
-    return _ratios(problem, y, between, within.variance)
+    large = _ratios(problem, y, between, within.variance)
+    # Each term in turn is large or halfway there, on a log scale, with the others large or small.
+    powers = (
+        tuple(own if term is chosen else others for term in large)
+        for own, others in ((1, 1), (1, 0), (0.5, 0), (0.5, 1))
+        for chosen in large
+    )
+    for each in dict.fromkeys(powers):
+        yield [np.diag(own.diagonal() ** power) for own, power in zip(large, each, strict=True)]
 
 
 def _within_fit(problem: Problem) -> _Within | None:
-    """None if it leaves no degree of freedom."""
+    """None if it leaves no degree of freedom, or only a few that rounded data fit exactly."""
     products, scatter = problem.products, problem.products.within
     factor, pivots, rank, _ = lapack.dpstrf(scatter[:-1, :-1], tol=_NO_DIRECTION)
     rank *= factor[0, 0] ** 2 > _NO_DIRECTION  # LAPACK takes any first pivot
@@ -57,8 +69,10 @@ def _within_fit(problem: Problem) -> _Within | None:
         return None
     effects, coefficients = back_solve(root, scatter[kept, -1], True), np.zeros(len(factor))
     coefficients[kept] = back_solve(root, effects)
-    variance = max((scatter[-1, -1] - effects @ effects) / df, _LEAST_ERROR / n)
-    return _Within(coefficients[products.crossed.size :], variance)
+    variance = (scatter[-1, -1] - effects @ effects) / df
+    if variance < _EXACT / n and df < _TIES_BY_CHANCE:
+        return None
+    return _Within(coefficients[products.crossed.size :], max(variance, _EXACT / n))
 
 
 def _nested_rank(problem: Problem) -> int:
