@@ -179,3 +179,63 @@ def test_polynomials_of_many_levels_are_refused_before_they_lose_the_rank():
     assert analyse("regression", data, **fields)["fit"]["rank"].item() == 120
     with pytest.raises(Refusal, match="another `coding`"):
         analyse("regression", data.assign(x=np.where(a < 3, 0.7, x)), **fields)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_curve_for_each_group_over_a_month_of_julian_days(seed, family):
+    generator = np.random.default_rng(seed)
+    day = generator.integers(30, size=60)
+    y = generator.poisson(np.exp(2 + day / 15 - day**2 / 450))
+    data, fields = pd.DataFrame({"g": ["a", "b"] * 30, "y": y}), {"family": family}
+    for name, table, column, rows in [
+        ("regression", "coefficients", "statistic", slice(-1, None)),
+        ("predict", "predictions", "std_error", slice(None)),
+    ]:
+        plain, dated = (
+            analyse(name, data.assign(x=day + origin), formula="y ~ g*(x + I(x^2))", **fields)
+            for origin in (0.0, 2_460_000.0)
+        )
+        assert_allclose(dated[table][column][rows], plain[table][column][rows], 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("fields", [{"family": "poisson"}, {"family": "gamma", "link": "log"}])
+def test_a_generalized_group_of_one_has_no_robust_error(fields):
+    for seed in range(40):
+        y = 1 + np.random.default_rng(seed).poisson(8, 41)
+        data = pd.DataFrame({"g": ["a", "b"] * 20 + ["c"], "y": y})
+        table = analyse("regression", data, formula="y ~ g", vcov="HC3", **fields)["coefficients"]
+        assert table.std_error.isna().tolist() == [False, False, True]
+
+
+WARDS = pd.DataFrame({"site": list("AB") * 12, "ward": list("uuvv") * 6, "y": np.arange(24.0) ** 2})
+IN_SITES = {"response": "y", "factors": {"site": {}, "ward": {"nested_in": "site"}}}
+
+
+def test_the_variances_of_nested_groups_are_compared_in_each_parent():
+    tests = analyse("diagnostics", WARDS, of="ward", **IN_SITES)["tests"].set_index("method")
+    assert tests.df["brown_forsythe"] == 3
+
+
+def test_an_analysis_without_a_model_does_not_ignore_nesting():
+    with pytest.raises(Refusal, match="cannot nest"):
+        analyse("variance-test", WARDS, group="ward", **IN_SITES)
+    fields = {"columns": "y", "factors": IN_SITES["factors"]}
+    with pytest.raises(Refusal, match="cannot nest"):
+        analyse("describe", WARDS, by="ward", **fields)
+    assert len(analyse("describe", WARDS, by=["site", "ward"], **fields)["descriptives"]) == 4
+
+
+def test_an_empty_stacked_column_keeps_its_place_in_a_trend():
+    noise = np.array([-0.1, 0, 0.1])
+    wide = pd.DataFrame({"t1": noise, "t2": np.nan, "t3": 2 + noise, "t4": 3 + noise})
+    stack = {"columns": list(wide), "names_to": "t", "values_to": "y"}
+    trend = analyse("trend", wide, formula="y ~ t", of="t", stack=stack)["trend"]
+    assert trend.query("kind == 'unweighted'").p_value.iloc[1] == pytest.approx(1)
+
+
+def test_a_report_does_not_round_a_date_away():
+    data = WARDS.assign(year=2023 + np.arange(24) % 5 / 5)
+    section = {"analysis": "posthoc", "of": "site", "at": {"year": 2023.45}}
+    answer = analyse("report", data, formula="y ~ site*year", sections=[section])
+    assert any("year = 2,023.45" in sentence for sentence in answer.summary)

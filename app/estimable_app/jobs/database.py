@@ -94,12 +94,12 @@ class Database:
         )
         try:
             self.mark = self._create()
-            """The ending of its jobs' ids, which tells their files from another database's."""
         except BaseException:
             self.close()
             raise
 
     def _create(self) -> str:
+        """Answers the ending of its jobs' ids, which tells their files from another database's."""
         with self.writing(alone=True) as connection:
             _tables.create_all(connection)
             if (mark := connection.scalar(sa.select(identity.c.mark))) is None:

@@ -36,6 +36,7 @@ def describe(request: DescribeRequest, data: Dataset, context: Context) -> Descr
     """Describe the location, spread and shape of columns, by group."""
     data.require_rows("describe")
     request.require_factors(data)
+    request.refuse_nested(request.by, kept_apart_by=request.by)
     declared = {name: request.declared_levels(name) for name in request.by}
     frame = drop_unused_levels(complete_rows(data, [], declared, context), context)
     cells = frame.cells(request.by)

@@ -54,7 +54,7 @@ def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) ->
     """Check a model's assumptions, and find the rows that sway it."""
     fit = fit_request(request, data, context)
     data.require_rows("diagnostics")
-    tests = summary = observations = None
+    of, tests, summary, observations = request.with_parents(request.of), None, None, None
     if context.wants("tests", "residual_summary", "observations"):
         residuals = fit.row_residuals()
     if context.wants("tests", "residual_summary"):
@@ -63,7 +63,7 @@ def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) ->
         if not whole.sum_sq:  # as where all that a model lacks is its intercept
             values = np.full(len(values), whole.mean)
     if context.wants("tests"):
-        tests = _tests(fit, values, request.of, context)
+        tests = _tests(fit, values, of, context)
     if context.wants("residual_summary"):
         summary = descriptives(
             "residual", values, one_group, None, np.zeros(1, np.int64), request.confidence, context
@@ -71,7 +71,7 @@ def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) ->
     if context.wants("observations"):
         observations = observation_table(fit, residuals, context)
     if request.plots:
-        context.plots |= residual_plots(fit, request.of)
+        context.plots |= residual_plots(fit, of)
     return DiagnosticsTables(
         tests=tests,
         residual_summary=summary,

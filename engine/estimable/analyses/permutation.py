@@ -95,7 +95,7 @@ def permutation(request: PermutationRequest, data: Dataset, context: Context) ->
             "Without an intercept, the slopes also carry the mean, which no permutation moves. "
             "Their p-values can then be far off; add an intercept, or use bootstrap.",
         )
-    blocks = dict.fromkeys(name for own in request.within for name in request.lineage(own))
+    blocks = request.with_parents(request.within)
     strata = fit.model.frame.cells(blocks) if blocks else None
     if strata:
         check_strata(fit, asked, strata, context)

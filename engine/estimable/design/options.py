@@ -1,12 +1,12 @@
 """What a request may say about a factor."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
 from estimable.core.dataset import Dataset
-from estimable.core.errors import unknown_column
+from estimable.core.errors import Refusal, quote, unknown_column
 from estimable.core.factor import Level
 from estimable.core.request import DataRequest, Fields, Names
 
@@ -62,7 +62,10 @@ class FactorRequest(DataRequest):
     """The columns that hold groups: a list of names, or an object from name to options."""
 
     def options_for(self, column: str) -> FactorOptions:
-        return self.factors.get(column, DEFAULT_OPTIONS)
+        own = self.factors.get(column, DEFAULT_OPTIONS)
+        if self.stack and column == self.stack.names_to and own.levels is None:
+            return own.model_copy(update={"levels": self.stack.columns})
+        return own
 
     def require_factors(self, data: Dataset) -> None:
         """A mistyped name would silently leave the levels in their default order."""
@@ -71,4 +74,15 @@ class FactorRequest(DataRequest):
                 raise unknown_column(name, data.columns)
 
     def declared_levels(self, column: str) -> list[Level] | None:
-        return self.options_for(column).levels
+        return self.factors.get(column, DEFAULT_OPTIONS).levels
+
+    def refuse_nested(self, names: Iterable[str], kept_apart_by: Container[str] = ()) -> None:
+        """For an analysis without a model, which would take equal labels for one level."""
+        for name in names:
+            if any(parent not in kept_apart_by for parent in self.options_for(name).nested_in):
+                raise Refusal(
+                    "unsupported",
+                    f"This analysis takes the labels of {quote(name)} as they stand, and cannot "
+                    "nest them. Give each level a label of its own, and leave out `nested_in`.",
+                    "/factors",
+                )

@@ -37,6 +37,7 @@ def read_cells(
 ) -> tuple[Frame, Floats]:
     """The complete rows, and the response: from summary data, each cell's mean."""
     request.require_factors(data)
+    request.refuse_nested(factors)
     columns = SUMMARY_COLUMNS if data.is_summary else [request.measured]
     levels = {name: request.declared_levels(name) for name in factors}
     frame = drop_unused_levels(complete_rows(data, columns, levels, context), context)

@@ -193,7 +193,7 @@ def _rows(
     levels = {v.column: options.declared_levels(v.column) for v in factors if v.column}
     if options.cluster is not None:
         data.require_rows("A clustered `vcov`")
-    groupings = [name for own in options.grouping_columns() for name in options.lineage(own)]
+    groupings = options.with_parents(options.grouping_columns())
     levels |= {name: options.declared_levels(name) for name in groupings}
     if data.is_summary:
         if numeric or options.weights:

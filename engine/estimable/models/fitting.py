@@ -16,9 +16,8 @@ from estimable.models.linear import fit_linear
 from estimable.models.mixed.fit import fit_mixed
 from estimable.models.model import Model
 from estimable.models.request import ModelRequest
-from estimable.numerics.least_squares import WORST_BLUR
 
-_SAFE_POLYNOMIAL = 20  # levels
+_SAFE_POLYNOMIAL = 8  # levels
 
 
 def fit_request(request: ModelRequest, data: Dataset, context: Context) -> Fit:
@@ -56,7 +55,7 @@ def _refuse_high_degrees(fit: Fit) -> None:
     """Without one of many levels, their polynomials are dependent to within rounding."""
     for name, factor in fit.design.factors.items():
         is_high = factor.options.coding == "polynomial" and factor.size > _SAFE_POLYNOMIAL
-        if is_high and fit.structure.blur == WORST_BLUR:
+        if is_high and factor in fit.design.interacting and fit.structure.has_doubtful_rank:
             raise Refusal(
                 "invalid_design",
                 f"With polynomial coding of the {factor.size} levels of {quote(name)}, the model's "

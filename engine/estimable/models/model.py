@@ -79,7 +79,7 @@ class Model:
 
     def clusters(self, name: str) -> Factor:
         """The labels of a nested factor may restart in each parent."""
-        if len(names := self.options.lineage(name)) == 1:
+        if len(names := self.options.with_parents([name])) == 1:
             return self.frame.factors[name]
         cells = self.frame.cells(names)
         return Factor(cells.codes, tuple(joined_names(cells.factors.values())))

@@ -1,5 +1,6 @@
 """The fields that describe a model."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -87,9 +88,12 @@ class ModelOptions(FactorRequest):
         """The factors that are read with the model's rows, whether or not it holds them."""
         return [] if self.cluster is None else [self.cluster]
 
-    def lineage(self, name: str) -> list[str]:
-        """The factors that this one is declared to be nested in, and last itself."""
-        return [name]
+    def with_parents(self, names: Iterable[str]) -> list[str]:
+        """These factors, each after those that it is declared to be nested in."""
+        return list(dict.fromkeys(own for name in names for own in (*self._parents(name), name)))
+
+    def _parents(self, name: str) -> Iterable[str]:
+        return ()
 
     def named_covariates(self) -> list[str]:
         return self.covariates
@@ -162,10 +166,10 @@ class ModelRequest(ModelOptions):
         subject = [] if self.subject is None else [self.subject]
         return [*super().named_factors(), *subject, *self.within]
 
-    def lineage(self, name: str) -> list[str]:
+    def _parents(self, name: str) -> Iterable[str]:
         if name == self.subject:
-            return [*(own for own in self.factors if own not in (name, *self.within)), name]
-        return [*ancestry(self.factors).get(name, ()), name]
+            return [own for own in self.factors if own not in (name, *self.within)]
+        return ancestry(self.factors).get(name, ())
 
     def formulas_to_fit(self) -> list[Formula]:
         return self.recall("formulas", self._read_formulas)

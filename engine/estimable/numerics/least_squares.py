@@ -19,8 +19,10 @@ from estimable.numerics.triangle import back_solve, invert, log_determinant, row
 _ARITHMETIC_NOISE = 1e-12
 _STORAGE_NOISE = 8 * EPSILON
 _CLEAR_PIVOT = 1e-3
+_WORST_BLUR = 1e-4
 
-FULL_LEVERAGE, WORST_BLUR = 1 - 1e-10, 1e-4
+FULL_LEVERAGE = 1 - 1e-10
+"""Where a basis is orthonormal to rounding. A `Solution` has its own."""
 
 ESTIMABILITY = 1e-8
 """How far a function may lean into the null space, as the cosine of their angle."""
@@ -67,7 +69,11 @@ class Solution:
     def blur(self) -> float:
         """What rounding and ill-conditioning may add to a cosine or a leverage."""
         amplification = float((row_norms(self.inverse) * self.scale).max(initial=0.0))
-        return min(30 * EPSILON * amplification, WORST_BLUR)
+        return min(30 * EPSILON * amplification, _WORST_BLUR)
+
+    @property
+    def has_doubtful_rank(self) -> bool:
+        return self.blur >= _WORST_BLUR
 
     @property
     def tolerance(self) -> float:
@@ -171,14 +177,16 @@ def refine(solution: Solution, rows: Rows, blocks: list[slice]) -> Solution:
         return solution
     coefficients = solution.coefficients
     low = np.zeros(width)  # else the rounding of a huge intercept would blur every step anew
+    gains = []
     for _ in range(_REFINEMENT_STEPS):
         parts = map_blocks(partial(_gradient, rows, coefficients, low), blocks)
         terms = np.concatenate([part[0] for part in parts]).T
         if not np.abs(terms).max() < _SUMMABLE:
             return solution
         step = np.dot(list(map(fsum, terms.tolist())), inverse)
-        sum_sq = max(sum(part[1] for part in parts) - float(step.dot(step)), 0.0)
-        if not isfinite(sum_sq):
+        gains.append(float(step.dot(step)))
+        sum_sq = max(sum(part[1] for part in parts) - gains[-1], 0.0)
+        if not isfinite(sum_sq) or gains[-1] > gains[0]:  # the steps lead away
             return solution
         change = inverse.dot(step)
         coefficients, low = compensated.add(coefficients, low + change)

@@ -18,6 +18,8 @@ Row = dict[str, Any]
 
 WHY = "the notes say why"
 
+_PLACES_IN_RANGE = 10
+
 
 def within(by: str | None, request: Any, fit: Fit) -> str:
     """Where means are taken: in which cell, and at which values that are not a matter of course."""
@@ -27,8 +29,13 @@ def within(by: str | None, request: Any, fit: Fit) -> str:
     if not request.of or not (columns := dict.fromkeys([*request.at, *interacting])):
         return lead
     row = fit.model.typical_row(request.at, columns)
-    values = [f"{name} = {number(row.numbers(name)[0])}" for name in columns]
+    values = [f"{name} = {_place(row.numbers(name)[0], name, fit)}" for name in columns]
     return f"{lead}at {figures.series(values)}, "
+
+
+def _place(value: float, name: str, fit: Fit) -> str:
+    """With the digits that tell the covariate's values apart, as those of a date."""
+    return number(value, float(np.ptp(fit.model.frame.numbers(name))) / _PLACES_IN_RANGE)
 
 
 def conditions(coefficient: Row, fit: Fit) -> str:

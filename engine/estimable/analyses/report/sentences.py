@@ -276,7 +276,7 @@ def _diagnostics(result: Result, request: Any, fit: Fit) -> Iterator[str]:
     rows = {row["method"]: row for row in _rows(result, "tests") if is_known(row["p_value"])}
     in_pairs = _has_note(result, "groups_of_two")
     unfit = ["brown_forsythe", "breusch_pagan"] if in_pairs else ["bartlett"]
-    for method in *unfit, *shaped_by_design(fit, request.of):
+    for method in *unfit, *shaped_by_design(fit, request.with_parents(request.of)):
         rows.pop(method, None)
     for method, (name, fault, symbol) in _CHECKS.items():
         if (row := rows.get(method)) and _SPARE_CHECKS.get(method) not in rows:

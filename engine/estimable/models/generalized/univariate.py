@@ -143,8 +143,10 @@ class GeneralizedFit(LikelihoodFit):
         return self.row_units().leverage(self.design, self.solution)
 
     def row_units(self) -> Units:
-        rows = self._rows
-        return Units(self.model.frame, rows.weights, rows.residuals * np.sqrt(rows.weights))
+        rows, weights = self._rows, self._information_weights
+        scores = rows.residuals * rows.weights
+        residuals = np.divide(scores, np.sqrt(weights), where=weights > 0, out=0 * scores)
+        return Units(self.model.frame, weights, residuals)
 
     def _objective_within(self, basis: Floats) -> float:
         origin = np.zeros(len(basis))
@@ -157,6 +159,15 @@ class GeneralizedFit(LikelihoodFit):
     def _rows(self) -> FittedRows:
         assert isinstance(self.optimum.likelihood, ExponentialFamily)
         return self.optimum.likelihood.rows(self.solution.coefficients)
+
+    @cached_property
+    def _information_weights(self) -> Floats:
+        """From before the last small step, like the solution, or a leverage of 1 would miss it."""
+        likelihood, solution = self.optimum.likelihood, self.solution
+        if isinstance(likelihood, Firth):
+            return self._rows.weights
+        assert isinstance(likelihood, ExponentialFamily)
+        return likelihood.rows(solution.coefficients - solution.inverse @ solution.effects).weights
 
     @property
     def _separated(self) -> Bools:

@@ -19,7 +19,7 @@ from estimable.models.reduction.columns import (
 )
 from estimable.numerics.cell_triangles import cell_triangles
 from estimable.numerics.indicators import Indicators, Margin
-from estimable.numerics.triangle import reduce_rows, weighted
+from estimable.numerics.triangle import reduce_rows, weighted, with_rows
 
 
 def of_factors(model: Model) -> Shifted:
@@ -34,9 +34,13 @@ def of_factors(model: Model) -> Shifted:
 
 
 def through_cells(model: Model) -> Shifted:
+    """Scatter splits into that of the cells' means, and that of the rows about them."""
     varying, indicators = Varying.of(model), Indicators([Margin(model.cells)], model.weights)
     weight, (means, left) = indicators.means(varying.columns, len(varying.places))
-    return varying.joined(_between_cells(model, varying.places, means, weight), left)
+    between = _between_cells(model, varying.places, means, weight)
+    within, shift = np.zeros((len(varying.places), len(between))), np.zeros(len(between))
+    within[:, varying.places], shift[varying.places] = left, varying.shift
+    return with_rows(between, within), shift
 
 
 def few_covariates(model: Model) -> Design | None:

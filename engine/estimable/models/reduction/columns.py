@@ -10,7 +10,7 @@ from estimable.core.frame import Frame
 from estimable.design.design import KEPT_ROWS, Design, Term, columns_of
 from estimable.design.predictors import Covariate, Predictor
 from estimable.models.model import Model
-from estimable.numerics.triangle import TallMatrix, with_rows
+from estimable.numerics.triangle import TallMatrix
 
 Shifted = tuple[Floats, Floats]
 """A triangle, and what was taken from each of its columns."""
@@ -44,12 +44,6 @@ class Varying(NamedTuple):
         columns, shift = shifted_rows(model, model.design.subset(slopes))
         places = [*places_of(model.design, slopes), -1]
         return cls(lambda rows: columns(rows)[1:], shift[1:], places)
-
-    def joined(self, between: Floats, left: Floats) -> Shifted:
-        """Scatter splits into that of the levels' effects, and that of the rows about them."""
-        within, shift = np.zeros((len(self.places), len(between))), np.zeros(len(between))
-        within[:, self.places], shift[self.places] = left, self.shift
-        return with_rows(between, within), shift
 
 
 def factor_columns(design: Design, terms: Collection[Term], cells: Frame) -> Floats:
