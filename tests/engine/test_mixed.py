@@ -11,7 +11,7 @@ from estimable import Refusal, analyse, dataset_of
 from estimable.analyses.regression import RegressionRequest
 from estimable.core.context import Context
 from estimable.models.fitting import fit_request
-from estimable.models.mixed import crossproducts
+from estimable.models.mixed import crossproducts, starts
 from estimable.models.mixed.criterion import Point, entries, turning
 from estimable.models.mixed.optimizer import minimize
 from estimable.models.mixed.small_sample import parameter_root
@@ -355,6 +355,11 @@ def test_the_better_optimum_where_slopes_within_and_between_groups_differ(subjec
 def test_the_slope_within_groups_is_found_beside_a_crossed_factor(subjects):
     fit = fitted(staggered(subjects, 30, 2), "y ~ day + (1|g) + (1|h)")
     assert fit.solution.coefficients[1] == pytest.approx(2, abs=0.1)
+
+
+def test_no_further_start_where_the_slopes_within_leave_the_groups_alike(monkeypatch):
+    monkeypatch.setattr(starts, "_DOUBT_PER_LEVEL", -np.inf)
+    assert not list(starts.within_starts(fitted(panel(), "y ~ x + (1|g) + (1|h)").point))
 
 
 def test_a_few_ties_within_groups_are_no_exact_fit():

@@ -14,6 +14,7 @@ from estimable.numerics.triangle import back_solve
 _LEAST_ERROR, _LEAST_RATIO = 1e-8, 0.2
 _NO_DIRECTION = _EXACT = 1e-12
 _TIES_BY_CHANCE = 20
+_DISTINCT = 2
 _DOUBT_PER_LEVEL = 0.25  # of deviance. A second optimum pays more than this for each level
 
 
@@ -46,9 +47,15 @@ def within_starts(optimum: Point) -> Iterator[list[Floats]]:
     levels = min(placed.term.cells.count for placed in problem.terms)
     if df * log(optimum.sum_sq / df / within.variance) < _DOUBT_PER_LEVEL * levels:
         return
-    residual = np.append(-within.coefficients, 1)
-    y, between = products.dense_rows @ residual, products.coupling.dense @ residual
-    large = _ratios(problem, y, between, within.variance)
+
+    def ratios(coefficients: Floats) -> list[Floats]:
+        residual = np.append(-coefficients, 1)
+        y, between = products.dense_rows @ residual, products.coupling.dense @ residual
+        return _ratios(problem, y, between, within.variance)
+
+    large, usual = ratios(within.coefficients), ratios(0 * within.coefficients)
+    if all((own <= _DISTINCT * other).all() for own, other in zip(large, usual, strict=True)):
+        return  # those slopes leave the groups as alike as the ordinary ones do
     # Each term in turn is large or halfway there, on a log scale, with the others large or small.
     powers = (
         tuple(own if term is chosen else others for term in large)
