@@ -39,6 +39,14 @@ def panel(n=4_000):
     )
 
 
+def trending():
+    """The year follows the week, so the firms' trends add up to effects of the weeks."""
+    data = panel()
+    data["year"] = 1990.0 + data.week.str[4:].astype(int)
+    data["dose"] = np.select([data.firm == "firm1", data.firm == "firm2"], [0, 0.1], data.w)
+    return data.assign(day=data.year + 1e-3 * data.x)
+
+
 @pytest.fixture
 def projections(monkeypatch):
     """Whether each attempt through the margins came to an end."""
@@ -81,10 +89,19 @@ def agrees(monkeypatch):
         "y ~ firm + week + age + x",
         "y ~ age + firm + week",
         "y ~ sector/firm + week + x",
+        "y ~ firm*x + week",
+        "y ~ x + firm*year + week",
+        "y ~ week + firm/I(year - 2000) + age",
+        "y ~ firm*day + week",  # near such a sum, yet not aliased
+        "y ~ firm*dose + week",  # constant in two firms
+        "y ~ 0 + firm:x + week:w",
+        "y ~ firm*(x + year) + week*shift",
+        "y ~ firm + firm:x:w + week",
+        "y ~ firm*year + poly(x, 8)",
     ],
 )
-def test_crossed_factors(agrees, projections, formula, weights):
-    agrees("regression", panel(), formula=formula, weights=weights)
+def test_crossed_factors_and_their_slopes(agrees, projections, formula, weights):
+    agrees("regression", trending(), formula=formula, weights=weights)
     assert projections[0]
 
 
@@ -161,34 +178,6 @@ def test_long_data_have_each_level_s_own_line(reductions, weights):
     lines = [np.polyfit(x[level == own] - 1.7e9, y[level == own], 1)[0] for own in range(29)]
     assert_allclose(found["coefficients"].estimate[30:], [*lines, np.nan], rtol=1e-9)
     assert reductions
-
-
-def trending():
-    """The year follows the week, so the firms' trends add up to effects of the weeks."""
-    data = panel()
-    data["year"] = 1990.0 + data.week.str[4:].astype(int)
-    data["dose"] = np.select([data.firm == "firm1", data.firm == "firm2"], [0, 0.1], data.w)
-    return data.assign(day=data.year + 1e-3 * data.x)
-
-
-@pytest.mark.parametrize("weights", [None, "w"])
-@pytest.mark.parametrize(
-    "formula",
-    [
-        "y ~ firm*x + week",
-        "y ~ x + firm*year + week",
-        "y ~ week + firm/I(year - 2000) + age",
-        "y ~ firm*day + week",  # near such a sum, yet not aliased
-        "y ~ firm*dose + week",  # constant in two firms
-        "y ~ 0 + firm:x + week:w",
-        "y ~ firm*(x + year) + week*shift",
-        "y ~ firm + firm:x:w + week",
-        "y ~ firm*year + poly(x, 8)",
-    ],
-)
-def test_slopes_of_levels_beside_another_factor(agrees, projections, formula, weights):
-    agrees("regression", trending(), formula=formula, weights=weights)
-    assert projections[0]
 
 
 @pytest.mark.parametrize(

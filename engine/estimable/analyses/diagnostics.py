@@ -54,7 +54,8 @@ def diagnostics(request: DiagnosticsRequest, data: Dataset, context: Context) ->
     """Check a model's assumptions, and find the rows that sway it."""
     fit = fit_request(request, data, context)
     data.require_rows("diagnostics")
-    of, tests, summary, observations = request.with_parents(request.of), None, None, None
+    of = request.with_parents(request.of)
+    tests = summary = observations = None
     if context.wants("tests", "residual_summary", "observations"):
         residuals = fit.row_residuals()
     if context.wants("tests", "residual_summary"):

@@ -50,7 +50,7 @@ class Margin:
         cls, cells: Cells, values: Floats, weights: Floats | None
     ) -> tuple["Margin", Floats]:
         """The slope about each cell's mean, and those means."""
-        weight = np.bincount(cells.codes, weights, cells.count)
+        weight = _squares(cls(cells), weights)
         means, left = np.zeros(cells.count), values
         for _ in range(2):  # the second round leaves exact zeros where a cell is constant
             totals = np.bincount(cells.codes, _product(left, weights), cells.count)
@@ -184,10 +184,8 @@ class Indicators:
         for (a, rows), (b, columns) in combinations(
             zip(self.margins, self._places, strict=True), 2
         ):
-            shape, products = (
-                (a.cells.count, b.cells.count),
-                _product(a.values, b.values, self.weights),
-            )
+            shape = a.cells.count, b.cells.count
+            products = _product(a.values, b.values, self.weights)
             both = np.bincount(a.cells.codes * shape[1] + b.cells.codes, products, prod(shape))
             gram[rows, columns] = both.reshape(shape)
             gram[columns, rows] = gram[rows, columns].T
